@@ -1,0 +1,144 @@
+//! Changing a few properties while the others keep their bytes and their order.
+
+use bytes::BufMut;
+
+use super::{Properties, each_flag, flag};
+use crate::wire::{put_short_bytes, put_sized};
+use crate::{Field, Table};
+
+/// Room for a few small headers, so that most edits allocate their result once.
+const USUAL_GROWTH_BYTES: usize = 64;
+
+/// Changes to [`Properties`]. Where two touch the same header, the later one wins.
+#[derive(Clone, Debug)]
+#[must_use = "an edit does nothing until it is finished or written"]
+pub struct Edit<'a> {
+    original: Properties<'a>,
+    /// At most one per key, and none that a later removal covers.
+    settings: Vec<(&'a [u8], Field<'a>)>,
+    removals: Vec<Removal<'a>>,
+    drops_expiration: bool,
+    reply_to: Option<&'a [u8]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Removal<'a> {
+    Key(&'a [u8]),
+    Where(fn(&[u8]) -> bool),
+}
+
+impl Removal<'_> {
+    fn covers(self, key: &[u8]) -> bool {
+        match self {
+            Self::Key(removed) => removed == key,
+            Self::Where(is_removed) => is_removed(key),
+        }
+    }
+}
+
+impl<'a> Edit<'a> {
+    pub(super) fn new(original: Properties<'a>) -> Self {
+        Self {
+            original,
+            settings: Vec::new(),
+            removals: Vec::new(),
+            drops_expiration: false,
+            reply_to: None,
+        }
+    }
+
+    /// Replaces the header where it stands, or adds it at the end.
+    pub fn set_header(mut self, key: &'a str, field: Field<'a>) -> Self {
+        self.settings.retain(|&(set, _)| set != key.as_bytes());
+        self.settings.push((key.as_bytes(), field));
+        self
+    }
+
+    /// Removes every header of that name. An emptied table stays, as an empty table.
+    pub fn remove_header(self, key: &'a str) -> Self {
+        self.remove(Removal::Key(key.as_bytes()))
+    }
+
+    /// Removes every header whose key `is_removed` holds for.
+    pub fn remove_headers_where(self, is_removed: fn(&[u8]) -> bool) -> Self {
+        self.remove(Removal::Where(is_removed))
+    }
+
+    /// Removes the property `expiration`.
+    pub fn remove_expiration(mut self) -> Self {
+        self.drops_expiration = true;
+        self
+    }
+
+    /// Sets the property `reply-to`, cut to 255 bytes.
+    pub fn set_reply_to(mut self, reply_to: &'a [u8]) -> Self {
+        self.reply_to = Some(reply_to);
+        self
+    }
+
+    /// The changed properties, for [`Properties::trusted`].
+    pub fn finish(self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.original.0.len() + USUAL_GROWTH_BYTES);
+        self.write_to(&mut out);
+        out
+    }
+
+    /// Appends the changed properties to `out`.
+    pub fn write_to(&self, out: &mut Vec<u8>) {
+        // Indexed by the position of the property's flag.
+        let mut contents = [&[][..]; u16::BITS as usize];
+        let position = |property: u16| property.trailing_zeros() as usize;
+        let mut flags = 0;
+        let reply_to = self.reply_to.map(|content| (flag::REPLY_TO, content));
+        for (property, content) in self.original.fields().chain(reply_to) {
+            flags |= property;
+            contents[position(property)] = content;
+        }
+        if !self.settings.is_empty() {
+            flags |= flag::HEADERS;
+        }
+        if self.drops_expiration {
+            flags &= !flag::EXPIRATION;
+        }
+
+        out.put_u16(flags);
+        for property in each_flag(flags) {
+            let content = contents[position(property)];
+            match property {
+                flag::HEADERS => {
+                    put_sized(out, |out| self.put_headers(out, Table::trusted(content)));
+                }
+                flag::DELIVERY_MODE | flag::PRIORITY | flag::TIMESTAMP => {
+                    out.extend_from_slice(content);
+                }
+                _ => put_short_bytes(out, content),
+            }
+        }
+    }
+
+    fn remove(mut self, removal: Removal<'a>) -> Self {
+        self.settings.retain(|(key, _)| !removal.covers(key));
+        self.removals.push(removal);
+        self
+    }
+
+    fn put_headers(&self, out: &mut Vec<u8>, headers: Table<'_>) {
+        let mut replaced = Vec::new();
+        for (key, value) in headers.iter() {
+            match self.settings.iter().find(|&&(set, _)| set == key) {
+                Some(_) if replaced.contains(&key) => {}
+                Some((_, field)) => {
+                    field.put_as_entry(out, key);
+                    replaced.push(key);
+                }
+                None if self.removals.iter().any(|removal| removal.covers(key)) => {}
+                None => Field::Raw(value).put_as_entry(out, key),
+            }
+        }
+        for (key, field) in &self.settings {
+            if !replaced.contains(key) {
+                field.put_as_entry(out, key);
+            }
+        }
+    }
+}
