@@ -1,0 +1,18 @@
+//! Dassie's data on disk: keys, records, commits and the RocksDB store that holds them.
+//!
+//! The engine uses only the plain types here. It describes what to write as a [`Commit`] and what
+//! it needs as a [`Read`]; the store carries both out.
+
+pub mod catalog;
+mod commit;
+mod key;
+mod marks;
+mod message;
+mod read;
+pub mod record;
+
+pub use commit::{Change, Commit, CommitNumber};
+pub use key::{Family, Id, Key, LaneId, Owner, Turn};
+pub use marks::{Fate, Marks, Note};
+pub use message::{Body, Message, Messages, UnixMillis};
+pub use read::{Answer, Read, StoredRun};

@@ -1,0 +1,191 @@
+//! Where each thing is stored.
+//!
+//! Outside the catalog a key is a never-reused id, a tag and big-endian numbers, so that all of
+//! one owner's keys are one range and a range once discarded is never written again.
+
+use minicbor::{Decode, Encode};
+use smallvec::SmallVec;
+
+use crate::UnixMillis;
+
+/// Names one incarnation of a virtual host, exchange, queue, shelf or shared body.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
+#[cbor(transparent)]
+pub struct Id(#[n(0)] pub u64);
+
+/// A column family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Family {
+    /// Definitions and counts: all that start-up reads.
+    Catalog,
+    /// Runs, their marks and shared bodies.
+    Runs,
+    /// What left its run for a key of its own, and the time index of streams.
+    Shelf,
+    /// Records that are looked up by name. Each value starts with its deadline.
+    Index,
+    /// Stands in for `Runs` and `Shelf` for what need not survive a restart.
+    Scratch,
+    /// Stands in for `Index` for what need not survive a restart.
+    ScratchIndex,
+}
+
+impl Family {
+    /// False for the families that skip the log and are emptied at start-up.
+    pub fn is_durable(self) -> bool {
+        !matches!(self, Self::Scratch | Self::ScratchIndex)
+    }
+}
+
+/// An id, and whether what is stored under it must survive a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub id: Id,
+    pub durable: bool,
+}
+
+impl Owner {
+    fn runs(self) -> Family {
+        if self.durable { Family::Runs } else { Family::Scratch }
+    }
+
+    fn shelf(self) -> Family {
+        if self.durable { Family::Shelf } else { Family::Scratch }
+    }
+
+    fn index(self) -> Family {
+        if self.durable { Family::Index } else { Family::ScratchIndex }
+    }
+}
+
+/// One sequence of runs in a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LaneId {
+    pub queue: Id,
+    pub number: u16,
+}
+
+/// A place in a schedule: by due time, then by arrival.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub struct Turn {
+    #[n(0)]
+    pub due: UnixMillis,
+    #[n(1)]
+    pub serial: u64,
+}
+
+mod tag {
+    pub const RUN: u8 = b'r';
+    pub const BODY: u8 = b'b';
+    pub const WAITING: u8 = b'w';
+    pub const FOLLOWER: u8 = b'f';
+    pub const CHUNK: u8 = b'c';
+    pub const SEEN: u8 = b'k';
+    pub const PRODUCER: u8 = b'p';
+    pub const GROUP: u8 = b'g';
+    pub const PREPARED: u8 = b'x';
+}
+
+/// The length of an id and a tag.
+const PREFIX: usize = 9;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub family: Family,
+    pub bytes: SmallVec<[u8; 48]>,
+}
+
+impl Key {
+    pub fn new(family: Family, bytes: &[u8]) -> Self {
+        Self { family, bytes: SmallVec::from_slice(bytes) }
+    }
+
+    fn owned(family: Family, owner: Id, tag: u8) -> Self {
+        Self::new(family, &owner.0.to_be_bytes()).and(&[tag])
+    }
+
+    pub(crate) fn and(mut self, bytes: &[u8]) -> Self {
+        self.bytes.extend_from_slice(bytes);
+        self
+    }
+
+    pub(crate) fn and_number(self, number: u64) -> Self {
+        self.and(&number.to_be_bytes())
+    }
+
+    pub(crate) fn number_at(&self, offset: usize) -> Option<u64> {
+        Some(u64::from_be_bytes(*self.bytes.get(offset..)?.first_chunk()?))
+    }
+
+    /// A run, under its *last* sequence, so that a seek finds the run that holds a message.
+    pub fn run(lane: LaneId, durable: bool, last: u64) -> Self {
+        let family = Owner { id: lane.queue, durable }.runs();
+        Self::owned(family, lane.queue, tag::RUN).and(&lane.number.to_be_bytes()).and_number(last)
+    }
+
+    /// The [`Marks`](crate::Marks) of a durable run. They sort right after it.
+    pub fn marks(lane: LaneId, last: u64) -> Self {
+        Self::run(lane, true, last).and(b"m")
+    }
+
+    /// A body that several runs share. It lives in the family of those runs.
+    pub fn body(body: Owner) -> Self {
+        Self::owned(body.runs(), body.id, tag::BODY)
+    }
+
+    /// A message that waits for its time: a retry, a delayed message or a check-back.
+    pub fn waiting(owner: Owner, turn: Turn) -> Self {
+        Self::owned(owner.shelf(), owner.id, tag::WAITING).and_number(turn.due.0).and_number(turn.serial)
+    }
+
+    /// The place that a [`Key::waiting`] or a [`Key::chunk`] names.
+    pub fn turn(&self) -> Option<Turn> {
+        Some(Turn { due: UnixMillis(self.number_at(PREFIX)?), serial: self.number_at(PREFIX + 8)? })
+    }
+
+    /// A message set aside behind an earlier one of its group.
+    pub fn follower(owner: Owner, group: &[u8], place: u64) -> Self {
+        Self::owned(owner.shelf(), owner.id, tag::FOLLOWER)
+            .and(&(group.len() as u32).to_be_bytes())
+            .and(group)
+            .and_number(place)
+    }
+
+    /// The range of every [`Key::follower`] of an owner.
+    pub fn followers(owner: Owner) -> (Self, Self) {
+        let bound = |tag| Self::owned(owner.shelf(), owner.id, tag);
+        (bound(tag::FOLLOWER), bound(tag::FOLLOWER + 1))
+    }
+
+    /// A stream's index entry for one run: the time of its last message, then its last offset.
+    pub fn chunk(stream: Id, place: Turn) -> Self {
+        Self::owned(Family::Shelf, stream, tag::CHUNK).and_number(place.due.0).and_number(place.serial)
+    }
+
+    /// A deduplication key.
+    pub fn seen(owner: Owner, key: &[u8]) -> Self {
+        Self::owned(owner.index(), owner.id, tag::SEEN).and(key)
+    }
+
+    pub fn producer(owner: Owner, name: &[u8]) -> Self {
+        Self::owned(owner.index(), owner.id, tag::PRODUCER).and(name)
+    }
+
+    pub fn group(owner: Owner, name: &[u8]) -> Self {
+        Self::owned(owner.index(), owner.id, tag::GROUP).and(name)
+    }
+
+    pub fn prepared(vhost: Id, id: &[u8]) -> Self {
+        Self::owned(Family::Index, vhost, tag::PREPARED).and(id)
+    }
+
+    /// The ranges of everything an owner keeps outside runs.
+    pub fn side_ranges(owner: Owner) -> [(Self, Self); 3] {
+        let range = |family, from, to| (Self::owned(family, owner.id, from), Self::owned(family, owner.id, to));
+        [
+            range(owner.shelf(), 0, tag::RUN),
+            range(owner.shelf(), tag::RUN + 1, u8::MAX),
+            range(owner.index(), 0, u8::MAX),
+        ]
+    }
+}

@@ -1,0 +1,37 @@
+//! What the engine asks the store to read, and what comes back.
+
+use bytes::Bytes;
+
+use crate::{Id, Key, LaneId, Marks};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Read {
+    /// The runs, durable and scratch merged in order, whose last sequence is in `from..to`.
+    /// Stops after the run that reaches `max_bytes`, shared bodies counted.
+    Runs { lane: LaneId, from: u64, to: u64, max_bytes: usize },
+    /// The entries in `from..to`. Stops after the one that reaches either limit.
+    Range { from: Key, to: Key, max_entries: usize, max_bytes: usize },
+    /// The values of these keys, of any families. Stops after the value that reaches `max_bytes`.
+    Values { keys: Vec<Key>, max_bytes: usize },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// Nothing below `reached` was left out. It is the read's `to` when there is no more.
+    Runs { runs: Vec<StoredRun>, reached: u64 },
+    /// `next` is the first key that was left out.
+    Range { entries: Vec<(Key, Bytes)>, next: Option<Key> },
+    /// The read's keys, and the values of the first `values.len()` of them.
+    Values { keys: Vec<Key>, values: Vec<Option<Bytes>> },
+}
+
+/// A run as it was read. The store has checked that `records` is whole and not empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredRun {
+    pub last: u64,
+    pub durable: bool,
+    pub records: Bytes,
+    pub marks: Marks,
+    /// The shared bodies that its records refer to, in their order, those of settled messages too.
+    pub bodies: Vec<(Id, Bytes)>,
+}

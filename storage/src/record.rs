@@ -1,0 +1,101 @@
+//! The values of the index families, and the CBOR that most records are written in.
+//!
+//! Fields are numbered, so a later release can add optional ones without a migration.
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+
+use crate::UnixMillis;
+
+pub fn encode(record: &impl Encode<()>) -> Bytes {
+    encode_after(Vec::new(), record)
+}
+
+fn encode_after(mut out: Vec<u8>, record: &impl Encode<()>) -> Bytes {
+    minicbor::encode(record, &mut out).expect("writing to a vector cannot fail");
+    out.into()
+}
+
+pub fn decode<'a, T: Decode<'a, ()>>(value: &'a [u8]) -> Option<T> {
+    minicbor::decode(value).ok()
+}
+
+/// An index value: a big-endian deadline, from which it counts as absent, then the record.
+pub fn encode_until(deadline: UnixMillis, record: &impl Encode<()>) -> Bytes {
+    let mut out = Vec::with_capacity(32);
+    out.extend_from_slice(&deadline.0.to_be_bytes());
+    encode_after(out, record)
+}
+
+pub fn deadline(value: &[u8]) -> Option<UnixMillis> {
+    Some(UnixMillis(u64::from_be_bytes(*value.first_chunk()?)))
+}
+
+/// The record in an index value, unless its deadline has come.
+pub fn decode_live<'a, T: Decode<'a, ()>>(value: &'a [u8], now: UnixMillis) -> Option<T> {
+    if deadline(value)? > now { decode(&value[8..]) } else { None }
+}
+
+/// A deduplication key is its presence alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Seen;
+
+/// The last publish of a producer that was stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Producer {
+    #[n(0)]
+    pub epoch: i64,
+    #[n(1)]
+    pub sequence: i64,
+}
+
+/// A group whose oldest message is out of its place, or has others set aside behind it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+pub struct Group {
+    /// The oldest message's sequence, while that message is in the queue's main lane.
+    #[n(0)]
+    pub leader: Option<u64>,
+    /// The places of the followers are `first..end`.
+    #[n(1)]
+    pub first: u64,
+    #[n(2)]
+    pub end: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub enum Prepared<'a> {
+    #[n(0)]
+    Undecided {
+        /// A [`Message`](crate::Message) record.
+        #[cbor(b(0), with = "minicbor::bytes")]
+        message: &'a [u8],
+        #[n(1)]
+        checks_sent: u32,
+        /// Tells this message's timers from those of an earlier one with the same id.
+        #[n(2)]
+        prepared_at: UnixMillis,
+    },
+    #[n(1)]
+    Committed {
+        #[cbor(b(0), with = "minicbor::bytes")]
+        exchange: &'a [u8],
+    },
+    #[n(2)]
+    RolledBack {
+        #[cbor(b(0), with = "minicbor::bytes")]
+        exchange: &'a [u8],
+    },
+    #[n(3)]
+    Parked,
+}
+
+/// The value of a stream's index entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+pub struct Chunk {
+    /// The body bytes of the run.
+    #[n(0)]
+    pub body_bytes: u64,
+    /// The bytes that the run takes.
+    #[n(1)]
+    pub stored_bytes: u64,
+}
