@@ -1,8 +1,6 @@
 //! Cutting frames from a byte stream, and the content header.
 
-use amq_protocol::protocol::constants::{
-    FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_HEARTBEAT, FRAME_METHOD,
-};
+use amq_protocol::protocol::constants::{FRAME_BODY, FRAME_END, FRAME_HEADER, FRAME_HEARTBEAT, FRAME_METHOD};
 use nom::number::complete::{be_u16, be_u64};
 
 use crate::{FrameError, Properties, SyntaxError};
@@ -69,11 +67,9 @@ impl<'a> Frame<'a> {
             });
         }
         match rest.split_at_checked(payload_bytes as usize) {
-            Some((payload, [FRAME_END, ..])) => Ok(Some(Self {
-                kind,
-                channel: u16::from_be_bytes([channel_high, channel_low]),
-                payload,
-            })),
+            Some((payload, [FRAME_END, ..])) => {
+                Ok(Some(Self { kind, channel: u16::from_be_bytes([channel_high, channel_low]), payload }))
+            }
             Some((_, [end, ..])) => Err(FrameError::BadEnd(*end)),
             _ => Ok(None),
         }
@@ -104,10 +100,6 @@ impl<'a> ContentHeader<'a> {
         let (rest, class_id) = be_u16(payload)?;
         let (rest, _weight) = be_u16(rest)?;
         let (rest, body_size) = be_u64(rest)?;
-        Ok(Self {
-            class_id,
-            body_size,
-            properties: Properties::parse(rest)?,
-        })
+        Ok(Self { class_id, body_size, properties: Properties::parse(rest)? })
     }
 }

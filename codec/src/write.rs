@@ -43,9 +43,7 @@ impl Address<'_> {
 /// Any method, through `amq-protocol`. On an error, `out` is unchanged.
 pub fn method(out: &mut Vec<u8>, channel: u16, method: &AMQPClass) -> Result<(), EncodeError> {
     // The library takes its buffer by value and drops it on an error, so it gets its own.
-    let payload = gen_class(method)(WriteContext::from(Vec::new()))
-        .map_err(EncodeError::from_library)?
-        .write;
+    let payload = gen_class(method)(WriteContext::from(Vec::new())).map_err(EncodeError::from_library)?.write;
     frame(out, FrameKind::Method, channel, |out| {
         out.extend_from_slice(&payload);
     });
@@ -88,13 +86,7 @@ pub fn get_ok(
 }
 
 /// `basic.return`
-pub fn returned(
-    out: &mut Vec<u8>,
-    channel: u16,
-    reply_code: u16,
-    reply_text: &str,
-    address: Address<'_>,
-) {
+pub fn returned(out: &mut Vec<u8>, channel: u16, reply_code: u16, reply_text: &str, address: Address<'_>) {
     method_frame(out, channel, MethodId::RETURN, |out| {
         out.put_u16(reply_code);
         put_short_bytes(out, reply_text.as_bytes());
@@ -167,12 +159,7 @@ fn confirm(out: &mut Vec<u8>, channel: u16, id: MethodId, delivery_tag: u64, mul
 }
 
 #[inline]
-fn method_frame(
-    out: &mut Vec<u8>,
-    channel: u16,
-    id: MethodId,
-    put_arguments: impl FnOnce(&mut Vec<u8>),
-) {
+fn method_frame(out: &mut Vec<u8>, channel: u16, id: MethodId, put_arguments: impl FnOnce(&mut Vec<u8>)) {
     frame(out, FrameKind::Method, channel, |out| {
         out.put_u16(id.class);
         out.put_u16(id.method);
@@ -181,12 +168,7 @@ fn method_frame(
 }
 
 #[inline]
-fn header_frame(
-    out: &mut Vec<u8>,
-    channel: u16,
-    body_size: u64,
-    put_properties: impl FnOnce(&mut Vec<u8>),
-) {
+fn header_frame(out: &mut Vec<u8>, channel: u16, body_size: u64, put_properties: impl FnOnce(&mut Vec<u8>)) {
     const WEIGHT: u16 = 0;
     frame(out, FrameKind::Header, channel, |out| {
         out.put_u16(basic::CLASS_ID);

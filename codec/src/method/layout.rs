@@ -40,10 +40,7 @@ pub(super) fn of(id: MethodId) -> Option<&'static [Argument]> {
 }
 
 /// Checks `arguments` against `layout`, and finds the table among them.
-pub(super) fn check<'a>(
-    layout: &[Argument],
-    mut arguments: &'a [u8],
-) -> Result<Table<'a>, SyntaxError> {
+pub(super) fn check<'a>(layout: &[Argument], mut arguments: &'a [u8]) -> Result<Table<'a>, SyntaxError> {
     let mut table = Table::default();
     for &argument in layout {
         let (rest, bytes) = match argument {

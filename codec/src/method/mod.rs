@@ -119,23 +119,20 @@ impl<'a> Method<'a> {
     /// Reserved fields and unused bits may hold anything.
     #[inline]
     pub fn parse(payload: &'a [u8]) -> Result<Self, MethodError> {
-        let (id, arguments) = split_id(payload)
-            .map_err(|cause| MethodError::Malformed(MethodId::default(), cause))?;
+        let (id, arguments) = split_id(payload).map_err(|cause| MethodError::Malformed(MethodId::default(), cause))?;
         let parsed = match id {
             MethodId::PUBLISH => publish(arguments).map(Self::Publish),
-            MethodId::ACK => settlement(arguments).map(|(delivery_tag, bits)| Self::Ack {
-                delivery_tag,
-                multiple: bit(bits, 0),
-            }),
+            MethodId::ACK => {
+                settlement(arguments).map(|(delivery_tag, bits)| Self::Ack { delivery_tag, multiple: bit(bits, 0) })
+            }
             MethodId::NACK => settlement(arguments).map(|(delivery_tag, bits)| Self::Nack {
                 delivery_tag,
                 multiple: bit(bits, 0),
                 requeue: bit(bits, 1),
             }),
-            MethodId::REJECT => settlement(arguments).map(|(delivery_tag, bits)| Self::Reject {
-                delivery_tag,
-                requeue: bit(bits, 0),
-            }),
+            MethodId::REJECT => {
+                settlement(arguments).map(|(delivery_tag, bits)| Self::Reject { delivery_tag, requeue: bit(bits, 0) })
+            }
             MethodId::QOS => qos(arguments),
             MethodId::CONNECTION_CLOSE | MethodId::CHANNEL_CLOSE => close(id, arguments),
             _ => {
@@ -179,12 +176,7 @@ fn publish(arguments: &[u8]) -> Result<Publish<'_>, SyntaxError> {
     let (rest, routing_key) = short_bytes(rest)?;
     let (rest, bits) = be_u8(rest)?;
     expect_end(rest)?;
-    Ok(Publish {
-        exchange,
-        routing_key,
-        mandatory: bit(bits, 0),
-        immediate: bit(bits, 1),
-    })
+    Ok(Publish { exchange, routing_key, mandatory: bit(bits, 0), immediate: bit(bits, 1) })
 }
 
 #[inline]
@@ -200,11 +192,7 @@ fn qos(arguments: &[u8]) -> Result<Method<'static>, SyntaxError> {
     let (rest, prefetch_count) = be_u16(rest)?;
     let (rest, bits) = be_u8(rest)?;
     expect_end(rest)?;
-    Ok(Method::Qos {
-        prefetch_size,
-        prefetch_count,
-        global: bit(bits, 0),
-    })
+    Ok(Method::Qos { prefetch_size, prefetch_count, global: bit(bits, 0) })
 }
 
 /// A client that cuts its reason to 255 bytes may cut a character in two.

@@ -38,13 +38,7 @@ impl Removal<'_> {
 
 impl<'a> Edit<'a> {
     pub(super) fn new(original: Properties<'a>) -> Self {
-        Self {
-            original,
-            settings: Vec::new(),
-            removals: Vec::new(),
-            drops_expiration: false,
-            reply_to: None,
-        }
+        Self { original, settings: Vec::new(), removals: Vec::new(), drops_expiration: false, reply_to: None }
     }
 
     /// Replaces the header where it stands, or adds it at the end.

@@ -169,8 +169,7 @@ impl<'a> Properties<'a> {
         if flags & wanted == 0 {
             return None;
         }
-        self.fields()
-            .find_map(|(property, content)| (property == wanted).then_some(content))
+        self.fields().find_map(|(property, content)| (property == wanted).then_some(content))
     }
 
     /// The flag and content of each property that is present.

@@ -101,12 +101,7 @@ fn write_list<'a>(
     out.write_str("]")
 }
 
-fn write_typed(
-    out: &mut Formatter<'_>,
-    key: Option<&[u8]>,
-    value: Value<'_>,
-    depth: usize,
-) -> fmt::Result {
+fn write_typed(out: &mut Formatter<'_>, key: Option<&[u8]>, value: Value<'_>, depth: usize) -> fmt::Result {
     out.write_str("{")?;
     if let Some(key) = key {
         write_binary(out, key)?;

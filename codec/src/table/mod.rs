@@ -47,8 +47,7 @@ impl<'a> Table<'a> {
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Option<Value<'a>> {
         let wanted = key.as_ref();
-        self.iter()
-            .find_map(|(key, value)| (key == wanted).then_some(value))
+        self.iter().find_map(|(key, value)| (key == wanted).then_some(value))
     }
 
     /// Keys and values, in the order they were written.

@@ -89,8 +89,7 @@ impl<'a> Value<'a> {
         if let Some((scale, digits)) = self.as_decimal() {
             return Some(f64::from(digits) / 10f64.powi(scale.into()));
         }
-        self.as_float()
-            .or_else(|| self.as_i64().map(|integer| integer as f64))
+        self.as_float().or_else(|| self.as_i64().map(|integer| integer as f64))
     }
 
     /// A boolean. Any octet but 0 is true.
@@ -164,7 +163,7 @@ impl<'a> Value<'a> {
         }
         *self == other
             || both_equal(self.as_i64(), other.as_i64())
-            || both_equal(self.as_float(), other.as_float())
+            || both_equal(self.as_float().map(f64::to_bits), other.as_float().map(f64::to_bits))
             || both_equal(self.as_bool(), other.as_bool())
     }
 

@@ -1,0 +1,7 @@
+//! The borrowed codec against `amq-protocol`, and against hostile bytes.
+
+mod frames;
+mod methods;
+mod properties;
+mod samples;
+mod tables;
