@@ -1,0 +1,66 @@
+#!/usr/bin/env python3
+"""Measures how much of the plain durable rate is left when a feature is in use."""
+
+import argparse
+import statistics
+import sys
+from dataclasses import dataclass
+
+from generator import measure, run_load
+from report import Report, fresh_broker, parser_for
+
+DEDUPLICATING = "name=keys dedup=1 arguments=x-message-deduplication:true,x-cache-ttl:259200000"
+
+
+@dataclass(frozen=True)
+class Feature:
+    #: `{size}` stands for `size`, scaled.
+    arguments: str
+    share: float
+    size: int = 0
+    baseline: str = ""
+    #: A load that is filled and drained first, on the same broker.
+    history: str = ""
+
+
+FEATURES = {
+    "topic": Feature("bindings={size}", 1 / 2, 100_000, baseline="bindings=100"),
+    "dedup": Feature(DEDUPLICATING, 1 / 3, 10_000_000, history=DEDUPLICATING + " count={size}"),
+    "producer": Feature("producer=1", 1 / 3),
+    "groups": Feature("groups={size}", 1 / 3, 10_000),
+}
+
+
+def rates(options: argparse.Namespace, feature: Feature) -> tuple[float, float]:
+    """Messages a second with the feature and without, each on a fresh broker."""
+    size, timed = int(feature.size * options.scale), f"seconds={options.seconds}"
+    with fresh_broker(options) as broker:
+        without = measure(broker, f"{feature.baseline} {timed}")
+    with fresh_broker(options) as broker:
+        if feature.history:
+            for mode in ("fill", "drain"):
+                run_load(broker, f"{feature.history.format(size=size)} size=24 mode={mode}")
+        using = measure(broker, f"{feature.arguments.format(size=size)} {timed} seed=1")
+    return using["per_second"], without["per_second"]
+
+
+def main() -> int:
+    parser = parser_for(__doc__)
+    parser.add_argument("features", nargs="*", default=list(FEATURES), help=", ".join(FEATURES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=4)
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.features) - set(FEATURES):
+        parser.error(f"no such feature: {', '.join(sorted(unknown))}")
+    report = Report()
+    for name in options.features:
+        rounds = [rates(options, FEATURES[name]) for _ in range(options.rounds)]
+        share = statistics.median(using / without for using, without in rounds)
+        using, without = (statistics.median(side) for side in zip(*rounds, strict=True))
+        label = f"{name}: {using:.0f}/s against {without:.0f}/s"
+        report.at_least(label, share, FEATURES[name].share, "x")
+    return report.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main())
