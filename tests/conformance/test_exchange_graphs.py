@@ -27,7 +27,7 @@ def test_missing_alternate_exchange_leaves_the_message_unroutable(ch, names):
 
 def test_alternate_exchanges_chain_and_may_form_a_cycle(ch, names):
     ring = [names.exchange() for _ in range(3)]
-    for name, alternate in zip(ring, ring[1:] + ring[:1]):
+    for name, alternate in zip(ring, ring[1:] + ring[:1], strict=True):
         ch.exchange("direct", {"alternate-exchange": alternate}, name=name)
     queue = ch.bound_queue(ring[2], "k")
     ch.publish("k", "a", ring[0], mandatory=True)
@@ -54,7 +54,7 @@ def test_message_passes_each_exchanges_own_matching(ch):
 
 def test_binding_cycle_delivers_one_copy(ch):
     ring, queue = [ch.exchange("fanout") for _ in range(3)], ch.queue()
-    for source, destination in zip(ring, ring[1:] + ring[:1]):
+    for source, destination in zip(ring, ring[1:] + ring[:1], strict=True):
         ch.link(source, destination)
         ch.bind(queue, source)
     ch.publish("", "a", ring[0])
