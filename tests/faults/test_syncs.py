@@ -1,0 +1,151 @@
+"""Promises wait for the sync, however long it takes, and a failed sync is final."""
+
+import time
+
+import pytest
+
+from support import wire
+from support.harness import QUIET, eventually
+from support.traffic import (
+    HEARS_BLOCKED,
+    Publisher,
+    numbers,
+    publish_frames,
+    send_until_stalled,
+    store,
+    texts_in,
+)
+from support.usage import MIB, SMALL_MEMORY, memory_stays_within
+
+STALL_SECONDS = 10
+
+
+@pytest.fixture
+def dassie(start_dassie, syncs):
+    """A broker whose syncs can be spoiled, with one message in the durable queue `work`."""
+    process = start_dassie(*SMALL_MEMORY, env=syncs.env)
+    ch = process.channel()
+    store(ch.conn, ch.queue(name="work", durable=True), ["old"])
+    return process
+
+
+def comes_only_after_the_sync(syncs, ch, act, reply):
+    with syncs.frozen():
+        act()
+        syncs.wait_until_one_is_held()
+        ch.conn.listen(QUIET)
+        assert ch.inbox == []
+    assert ch.take().name == reply
+
+
+@pytest.mark.parametrize(
+    "method, fields",
+    [
+        ("queue.declare", {"queue": "new", "durable": True}),
+        ("queue.bind", {"queue": "work", "exchange": "amq.direct"}),
+        ("queue.unbind", {"queue": "work", "exchange": "in"}),
+        ("queue.purge", {"queue": "work"}),
+        ("queue.delete", {"queue": "work"}),
+        ("exchange.declare", {"exchange": "new", "type": "topic", "durable": True}),
+        ("exchange.bind", {"source": "in", "destination": "amq.fanout"}),
+        ("exchange.delete", {"exchange": "in"}),
+        ("basic.get", {"queue": "work", "no_ack": True}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_reply_to_a_durable_change_follows_its_sync(dassie, syncs, method, fields):
+    ch = dassie.channel()
+    ch.bind("work", ch.exchange(name="in", durable=True))
+    comes_only_after_the_sync(syncs, ch, lambda: ch.send(method, **fields), method + "-ok")
+
+
+def test_a_confirm_follows_its_sync(dassie, syncs):
+    ch = dassie.channel(confirm=True)
+    comes_only_after_the_sync(syncs, ch, lambda: ch.publish("work", delivery_mode=2), "basic.ack")
+
+
+def test_commit_ok_follows_its_sync(dassie, syncs):
+    ch = dassie.channel()
+    ch.call("tx.select")
+    ch.publish("work", delivery_mode=2)
+    comes_only_after_the_sync(syncs, ch, lambda: ch.send("tx.commit"), "tx.commit-ok")
+
+
+def test_close_ok_follows_the_sync_of_earlier_acks(dassie, syncs):
+    ch = dassie.channel()
+    tag = ch.fetch("work").tag
+
+    def ack_and_close():
+        ch.ack(tag)
+        ch.send("channel.close", code=200)
+
+    comes_only_after_the_sync(syncs, ch, ack_and_close, "channel.close-ok")
+
+
+def test_no_consumer_sees_a_persistent_message_before_its_sync(dassie, syncs):
+    publisher, consumer = dassie.channel(), dassie.channel()
+    consumer.consume("work")
+    consumer.delivery()
+    comes_only_after_the_sync(
+        syncs, consumer, lambda: publisher.publish("work", delivery_mode=2), "basic.deliver"
+    )
+
+
+def test_a_second_declare_of_a_queue_waits_for_the_sync_of_the_first(dassie, syncs):
+    first, second = dassie.channel(), dassie.channel()
+
+    def declare_twice():
+        first.send("queue.declare", queue="new", durable=True)
+        syncs.wait_until_one_is_held()
+        second.send("queue.declare", queue="new", durable=True)
+
+    comes_only_after_the_sync(syncs, second, declare_twice, "queue.declare-ok")
+
+
+def test_a_failed_sync_confirms_nothing_more_and_ends_the_process(dassie, syncs):
+    first, later = Publisher(dassie.connect()), Publisher(dassie.connect())
+    with syncs.frozen():
+        first.send("work", ["in the failed batch"])
+        syncs.wait_until_one_is_held()
+        later.send("work", numbers(100))
+        syncs.fail_one()
+
+    assert dassie.wait() > 0
+    assert "Input/output error" in dassie.log()
+    assert first.wait_for_the_end().acked == later.wait_for_the_end().acked == []
+    conn = dassie.start().connect()
+    store(conn, "work", ["new"])
+    found = texts_in(conn, "work")
+    assert found[0] == "old" and found[-1] == "new" and len(found) == len(set(found))
+
+
+def health(dassie):
+    return dassie.http("GET", "/healthz", auth=None).status
+
+
+@pytest.mark.timeout(150)
+@pytest.mark.parametrize("seconds", [STALL_SECONDS + 2, pytest.param(60, marks=pytest.mark.long)])
+def test_a_frozen_disk_blocks_publishers_keeps_heartbeats_and_shows_in_health(
+    dassie, syncs, seconds
+):
+    flooder = dassie.connect(heartbeat=1, capabilities=HEARS_BLOCKED).channel()
+    flood = publish_frames(flooder, "work", bytes(MIB), delivery_mode=2) * 200
+    idler = dassie.connect(heartbeat=1)
+    with memory_stays_within(dassie):
+        with syncs.frozen():
+            began = time.monotonic()
+            unsent = send_until_stalled(flooder.conn, flood, stall=0.3)
+            assert unsent
+            while (stalled := time.monotonic() - began) < seconds:
+                heard = idler.heartbeats
+                idler.write(wire.frame(wire.HEARTBEAT, 0, b""))
+                while idler.heartbeats == heard:
+                    idler.read_frame(time.monotonic() + 3)
+                if stalled < STALL_SECONDS - 4:
+                    assert health(dassie) == 200
+            assert health(dassie) == 503
+            flooder.conn.control.expect("connection.blocked")
+        flooder.conn.write(unsent)
+        flooder.conn.control.expect("connection.unblocked")
+        assert flooder.inspect("work").message_count == 201
+    eventually(lambda: health(dassie), 200)
