@@ -1,0 +1,1 @@
+"""Builds the client programs, runs them against a broker and checks what they did."""
