@@ -34,7 +34,8 @@ def cost(options: argparse.Namespace, crowd: Crowd, size: int) -> tuple[float, f
         with fresh_broker(options) as broker:
             rounds.append(measure(broker, crowd.arguments.format(size)))
     seconds, kib = ([figures[name] for figures in rounds] for name in ("seconds", "grown_kib"))
-    return statistics.median(seconds), statistics.median(kib)
+    # Neither is measured more finely than a millisecond and a page.
+    return max(statistics.median(seconds), 0.001), max(statistics.median(kib), 4)
 
 
 def main() -> int:

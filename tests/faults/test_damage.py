@@ -1,5 +1,6 @@
 """Damage is named, never passed over, and never made worse."""
 
+import os
 import random
 import shutil
 
@@ -10,12 +11,12 @@ from support.process import Dassie, StartFailed, run_dassie
 from support.traffic import Publisher, store, take_all, texts_in
 
 #: The files that start-up reads, and those that are read only for the messages in them.
-READ_AT_START = ["*.log", "MANIFEST-*", "CURRENT"]
-READ_ON_DEMAND = ["*.sst", "*.blob"]
+READ_AT_START = ["FORMAT", "SYNCED", "db/*.log", "db/MANIFEST-*", "db/CURRENT"]
+READ_ON_DEMAND = ["db/*.sst", "db/*.blob"]
 
 DICE = random.Random(1)
 STORED = {
-    "small": [DICE.randbytes(300) for _ in range(2000)],
+    "small": [DICE.randbytes(300) for _ in range(300)],
     "large": [DICE.randbytes(500_000) for _ in range(4)],
     "recent": [DICE.randbytes(3000) for _ in range(100)],
 }
@@ -29,8 +30,8 @@ def sound_directory(tmp_path_factory):
         for queue, messages in STORED.items():
             ch = dassie.restart().channel()
             ch.queue(name=queue, durable=True)
-            for first in range(0, len(messages), 10):
-                store(ch.conn, queue, messages[first : first + 10])
+            for body in messages:  # one to a commit, or the small ones would make a large value
+                store(ch.conn, queue, [body])
     finally:
         dassie.close()
     return dassie.data_dir
@@ -42,7 +43,7 @@ def directory(sound_directory, tmp_path):
 
 
 def largest(directory, pattern):
-    return max(directory.rglob(pattern), key=lambda path: path.stat().st_size)
+    return max(directory.glob(pattern), key=lambda path: path.stat().st_size)
 
 
 def flip_a_bit(path):
@@ -122,11 +123,25 @@ def test_a_flipped_bit_among_messages_ends_the_broker_that_meets_it(directory, t
     assert damaged.name in dassie.log() and damaged.exists()
 
 
+@pytest.mark.parametrize("pattern", ["db/OPTIONS-*", "db/IDENTITY"])
+def test_a_flipped_bit_in_a_file_without_data_loses_nothing(directory, start_dassie, pattern):
+    flip_a_bit(largest(directory, pattern))
+    assert everything(start_dassie(data_dir=directory)) == STORED
+
+
+def test_a_log_that_lost_synced_writes_stops_start_up(directory, start_dassie):
+    log = largest(directory, "db/*.log")
+    os.truncate(log, log.stat().st_size // 2)
+    with pytest.raises(StartFailed) as refused:
+        start_dassie(data_dir=directory)
+    assert refused.value.status > 0 and log.name in refused.value.log
+
+
 def test_a_torn_tail_that_was_never_synced_is_no_damage(start_dassie, syncs):
     dassie = start_dassie(env=syncs.env)
     ch = dassie.channel()
     store(ch.conn, ch.queue(name="work", durable=True), "abc")
-    log = largest(dassie.data_dir, "*.log")
+    log = largest(dassie.data_dir, "db/*.log")
     with syncs.frozen():
         Publisher(ch.conn).send("work", [b"unsynced" * 2000])
         syncs.wait_until_one_is_held()
@@ -143,7 +158,7 @@ def test_salvage_of_a_sound_directory_copies_everything(directory, tmp_path, sta
     assert everything(start_dassie(data_dir=tmp_path / "new")) == STORED
 
 
-@pytest.mark.parametrize("pattern", ["*.log", *READ_ON_DEMAND])
+@pytest.mark.parametrize("pattern", ["db/*.log", *READ_ON_DEMAND])
 def test_salvage_copies_what_is_readable_and_names_the_rest(
     directory, tmp_path, start_dassie, pattern
 ):

@@ -20,7 +20,7 @@ class Syncs:
         self.env = {"LD_PRELOAD": str(library), "SYNC_FAULTS": str(markers)}
 
     def fail_one(self):
-        """The next sync, or one that is frozen now, fails with EIO."""
+        """The next sync of the log, or one that is frozen now, fails with EIO."""
         (self.markers / "fail").touch()
 
     def skip_all(self):
@@ -38,4 +38,5 @@ class Syncs:
             (self.markers / "freeze").unlink()
 
     def wait_until_one_is_held(self):
+        """Until a sync of the log is frozen."""
         eventually((self.markers / "held").exists, True)
