@@ -194,6 +194,9 @@ pub struct Lane {
     /// Whether any run may refer to a shared body.
     #[n(6)]
     pub shares_bodies: bool,
+    /// Whether any message may have a deadline.
+    #[n(7)]
+    pub expires: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]

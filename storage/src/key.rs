@@ -189,3 +189,48 @@ impl Key {
         ]
     }
 }
+
+/// What a key outside the catalog names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Run { lane: LaneId, last: u64 },
+    Marks { lane: LaneId, last: u64 },
+    Body(Id),
+    Waiting(Id),
+    Follower(Id),
+    Chunk(Id),
+    Seen,
+    Producer,
+    Group(Id),
+    Prepared,
+}
+
+impl Kind {
+    pub(crate) fn of(key: &[u8]) -> Option<Self> {
+        let (owner, rest) = key.split_first_chunk()?;
+        let owner = Id(u64::from_be_bytes(*owner));
+        let (&tag, rest) = rest.split_first()?;
+        Some(match tag {
+            tag::RUN => {
+                let (number, rest) = rest.split_first_chunk()?;
+                let (last, rest) = rest.split_first_chunk()?;
+                let lane = LaneId { queue: owner, number: u16::from_be_bytes(*number) };
+                let last = u64::from_be_bytes(*last);
+                match rest {
+                    b"" => Self::Run { lane, last },
+                    b"m" => Self::Marks { lane, last },
+                    _ => return None,
+                }
+            }
+            tag::BODY => Self::Body(owner),
+            tag::WAITING => Self::Waiting(owner),
+            tag::FOLLOWER => Self::Follower(owner),
+            tag::CHUNK => Self::Chunk(owner),
+            tag::SEEN => Self::Seen,
+            tag::PRODUCER => Self::Producer,
+            tag::GROUP => Self::Group(owner),
+            tag::PREPARED => Self::Prepared,
+            _ => return None,
+        })
+    }
+}

@@ -10,9 +10,11 @@ mod marks;
 mod message;
 mod read;
 pub mod record;
+mod store;
 
 pub use commit::{Change, Commit, CommitNumber};
 pub use key::{Family, Id, Key, LaneId, Owner, Turn};
 pub use marks::{Fate, Marks, Note};
 pub use message::{Body, Message, Messages, UnixMillis};
 pub use read::{Answer, Read, StoredRun};
+pub use store::{Options, Store, StoreError};

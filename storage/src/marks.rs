@@ -29,6 +29,9 @@ pub struct Note {
     pub returns: u32,
     #[n(2)]
     pub fate: Option<Fate>,
+    /// Its last return was the loss of a channel.
+    #[n(3)]
+    pub suspect: bool,
 }
 
 /// A move that is decided, and is carried out as soon as the message's bytes are in memory.

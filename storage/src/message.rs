@@ -33,7 +33,7 @@ const SHARED: u8 = 1 << 3;
 const BLIND_KEYS: u8 = 1 << 4;
 const DEAD_LETTER: u8 = 1 << 5;
 const HOLDS_KEY: u8 = 1 << 6;
-const KNOWN_FLAGS: u8 = (1 << 7) - 1;
+const SUSPECT: u8 = 1 << 7;
 const FIXED_BYTES: usize = 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,8 @@ pub struct Message<'a> {
     pub expires_at: Option<UnixMillis>,
     /// Returns counted before this record was written. Later ones are in the run's marks.
     pub returns: u32,
+    /// Its last return was the loss of a channel.
+    pub suspect: bool,
     pub persistent: bool,
     /// The `x-death` header is the broker's own, not a publisher's.
     pub dead_letter: bool,
@@ -104,6 +106,7 @@ impl<'a> Message<'a> {
             | flag(matches!(self.body, Body::Shared { .. }), SHARED)
             | flag(!self.blind_keys.is_empty(), BLIND_KEYS)
             | flag(self.dead_letter, DEAD_LETTER)
+            | flag(self.suspect, SUSPECT)
             | flag(self.holds_key, HOLDS_KEY);
         fixed[1] = self.exchange.len() as u8;
         fixed[2] = self.routing_key.len() as u8;
@@ -143,9 +146,6 @@ impl<'a> Message<'a> {
         let size = u32::from_be_bytes(array(input)?);
         let enqueued_at = UnixMillis(u64::from_be_bytes(array(input)?));
         let has = |flag: u8| flags & flag != 0;
-        if has(!KNOWN_FLAGS) {
-            return None;
-        }
         let expires_at = if has(EXPIRES) { Some(UnixMillis(u64::from_be_bytes(array(input)?))) } else { None };
         let returns = if has(RETURNED) { u32::from_be_bytes(array(input)?) } else { 0 };
         let shared = if has(SHARED) { Some(Id(u64::from_be_bytes(array(input)?))) } else { None };
@@ -162,6 +162,7 @@ impl<'a> Message<'a> {
             enqueued_at,
             expires_at,
             returns,
+            suspect: has(SUSPECT),
             persistent: has(PERSISTENT),
             dead_letter: has(DEAD_LETTER),
             holds_key: has(HOLDS_KEY),

@@ -1,0 +1,148 @@
+//! One atomic write to a database, with the bookkeeping that goes along.
+
+use std::collections::BTreeMap;
+
+use parking_lot::MutexGuard;
+use rocksdb::{WriteBatch, WriteOptions};
+
+use super::database::{Access, Column, Database};
+use super::error::{Context, Result};
+use super::ledger::{self, Discarded, Ledger};
+use crate::{Change, Id, Key, Owner, UnixMillis, record};
+
+/// The CBOR of `()`.
+const NOTHING: &[u8] = &[0x80];
+
+#[derive(Default)]
+pub(super) struct Books {
+    /// The number of the latest write.
+    pub stamp: u64,
+    pub next_discard: u64,
+    pub litter: [Litter; 4],
+}
+
+/// What a column has gathered since it was last compacted.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Litter {
+    pub deleted: u64,
+    /// How many values have a deadline, and the latest of those.
+    pub expiring: u64,
+    pub expired_by: UnixMillis,
+}
+
+#[derive(Default)]
+struct Holders {
+    /// Known without a read if the body is in this batch.
+    shared: Option<u64>,
+    released: u64,
+}
+
+pub(super) struct Batch<'a> {
+    database: &'a Database,
+    books: MutexGuard<'a, Books>,
+    batch: WriteBatch,
+    bodies: BTreeMap<Id, Holders>,
+}
+
+impl<'a> Batch<'a> {
+    /// Waits for the batch before it, but never for a sync.
+    pub fn new(database: &'a Database, capacity: usize) -> Self {
+        let batch = WriteBatch::with_capacity_bytes(capacity + 64);
+        Self { database, books: database.books.lock(), batch, bodies: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, change: &Change) {
+        match change {
+            Change::Put(key, value) => self.put(Column::of(key.family), &key.bytes, value),
+            Change::Delete(key) => self.delete(Column::of(key.family), &key.bytes),
+            Change::DeleteOnce(key) => self.delete_once(Column::of(key.family), &key.bytes),
+            Change::ShareBody { body, bytes, holders } => {
+                self.put(Column::Runs, &Key::body(*body).bytes, bytes);
+                self.bodies.entry(body.id).or_default().shared = Some(u64::from(*holders));
+            }
+            Change::ReleaseBody(body) => self.release(body.id),
+            Change::Discard { from, to, holds_bodies } if from < to => {
+                let serial = self.books.next_discard;
+                self.books.next_discard += 1;
+                let (column, from, to) = (Column::of(from.family), from.bytes.to_vec(), to.bytes.to_vec());
+                self.note(serial, &Discarded { column, from, to, holds_bodies: *holds_bodies, covered: false });
+            }
+            Change::Discard { .. } => {}
+        }
+    }
+
+    pub fn put(&mut self, column: Column, key: &[u8], value: &[u8]) {
+        if column == Column::Index
+            && let Some(deadline) = record::deadline(value).filter(|&deadline| deadline != UnixMillis::NEVER)
+        {
+            let litter = &mut self.books.litter[column as usize];
+            litter.expiring += 1;
+            litter.expired_by = litter.expired_by.max(deadline);
+        }
+        self.batch.put_cf(self.database.handle(column), key, value);
+    }
+
+    pub fn delete(&mut self, column: Column, key: &[u8]) {
+        self.books.litter[column as usize].deleted += 1;
+        self.batch.delete_cf(self.database.handle(column), key);
+    }
+
+    fn delete_once(&mut self, column: Column, key: &[u8]) {
+        // The index's compaction filter deletes too, and the two kinds of deletion must not meet.
+        if column == Column::Index {
+            return self.delete(column, key);
+        }
+        self.books.litter[column as usize].deleted += 1;
+        self.batch.single_delete_cf(self.database.handle(column), key);
+    }
+
+    pub fn delete_range(&mut self, column: Column, from: &[u8], to: &[u8]) {
+        self.batch.delete_range_cf(self.database.handle(column), from, to);
+    }
+
+    pub fn note(&mut self, serial: u64, range: &Discarded) {
+        self.put(Column::Catalog, &Ledger::Discards.key(serial), &record::encode(range));
+    }
+
+    pub fn release(&mut self, body: Id) {
+        self.bodies.entry(body).or_default().released += 1;
+    }
+
+    /// Writes without a sync, and returns the write's stamp.
+    pub fn write(mut self) -> Result<u64> {
+        self.count_holders()?;
+        let mut options = WriteOptions::default();
+        if self.database.access == Access::Scratch {
+            options.disable_wal(true);
+        } else {
+            self.batch.single_delete(Ledger::Stamps.key(self.books.stamp));
+            self.batch.put(Ledger::Stamps.key(self.books.stamp + 1), NOTHING);
+        }
+        self.database.db.write_opt(self.batch, &options).context("write to", &self.database.path)?;
+        self.books.stamp += 1;
+        Ok(self.books.stamp)
+    }
+
+    fn count_holders(&mut self) -> Result<()> {
+        for (id, Holders { shared, released }) in std::mem::take(&mut self.bodies) {
+            let before = shared.map_or_else(|| ledger::holders(self.database, id), Ok)?;
+            let key = Ledger::Holders.key(id.0);
+            if before > released {
+                self.put(Column::Catalog, &key, &record::encode(&(before - released)));
+            } else {
+                self.delete(Column::Catalog, &key);
+                self.delete_once(Column::Runs, &Key::body(Owner { id, durable: true }).bytes);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_durable(change: &Change) -> bool {
+    match change {
+        Change::Put(key, _) | Change::Delete(key) | Change::DeleteOnce(key) | Change::Discard { from: key, .. } => {
+            key.family.is_durable()
+        }
+        Change::ShareBody { body, .. } | Change::ReleaseBody(body) => body.durable,
+    }
+}

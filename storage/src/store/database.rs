@@ -1,0 +1,213 @@
+//! One RocksDB database, with errors that name their file.
+//!
+//! There are two: the durable one, and one for the scratch families, because RocksDB recycles its
+//! logs only in a database where no write skips them.
+
+use std::ffi::CStr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use minicbor::{Decode, Encode};
+use parking_lot::Mutex;
+use rocksdb::{
+    ColumnFamily, ColumnFamilyDescriptor, DB, DBPinnableSlice, DBRawIterator, FlushOptions, InfoLogger, LogLevel,
+    ReadOptions, properties,
+};
+
+use super::batch::Books;
+use super::error::{Context, Result, StoreError};
+use super::tuning::{self, Budget};
+use super::{blob_files, ledger};
+use crate::Family;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub(super) enum Column {
+    #[n(0)]
+    Catalog,
+    #[n(1)]
+    Runs,
+    #[n(2)]
+    Shelf,
+    #[n(3)]
+    Index,
+}
+
+impl Column {
+    pub const ALL: [Self; 4] = [Self::Catalog, Self::Runs, Self::Shelf, Self::Index];
+
+    pub fn of(family: Family) -> Self {
+        match family {
+            Family::Catalog => Self::Catalog,
+            Family::Runs | Family::Scratch => Self::Runs,
+            Family::Shelf => Self::Shelf,
+            Family::Index | Family::ScratchIndex => Self::Index,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Catalog => "default",
+            Self::Runs => "runs",
+            Self::Shelf => "shelf",
+            Self::Index => "index",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Access {
+    Create,
+    Write,
+    /// A new database that keeps no log.
+    Scratch,
+    /// Changes no file.
+    Inspect,
+    /// Changes no file, and reads on past damage in the log.
+    Salvage,
+}
+
+pub(super) struct Database {
+    pub db: DB,
+    pub path: PathBuf,
+    pub access: Access,
+    /// Whoever writes holds this.
+    pub books: Mutex<Books>,
+    /// The first error that RocksDB logged: its only way to say why background work failed.
+    complaint: Arc<OnceLock<String>>,
+}
+
+impl Database {
+    pub fn open(path: &Path, budget: &Budget, access: Access) -> Result<Self> {
+        if path.to_str().is_none() {
+            return Err(StoreError::failed("open", path, "the path is not UTF-8"));
+        }
+        let complaint = Arc::new(OnceLock::new());
+        let mut options = tuning::database_options(budget, access).context("configure", path)?;
+        options.set_info_logger(logger(complaint.clone()));
+        let columns = Column::ALL
+            .map(|column| ColumnFamilyDescriptor::new(column.name(), tuning::column_options(budget, access, column)));
+        let db = match access {
+            Access::Inspect | Access::Salvage => DB::open_cf_descriptors_read_only(&options, path, columns, false),
+            _ => DB::open_cf_descriptors(&options, path, columns),
+        };
+        let database =
+            Self { db: db.context("open", path)?, path: path.into(), access, books: Mutex::default(), complaint };
+        if access == Access::Write {
+            let stamp = ledger::stamps(&database)?.pop().unwrap_or(0);
+            let next_discard = ledger::discards(&database)?.pop().map_or(0, |(serial, _)| serial + 1);
+            *database.books.lock() = Books { stamp, next_discard, ..Books::default() };
+        }
+        Ok(database)
+    }
+
+    pub fn handle(&self, column: Column) -> &ColumnFamily {
+        self.db.cf_handle(column.name()).expect("every column is opened with the database")
+    }
+
+    pub fn get(&self, column: Column, key: &[u8]) -> Result<Option<DBPinnableSlice<'_>>> {
+        self.checked(self.db.get_pinned_cf(self.handle(column), key))
+    }
+
+    /// The entries in `from..to`. An empty `to` stands for the column's end.
+    pub fn cursor(&self, column: Column, from: &[u8], to: &[u8]) -> Cursor<'_> {
+        self.cursor_with(column, from, to, ReadOptions::default())
+    }
+
+    pub fn cursor_with(&self, column: Column, from: &[u8], to: &[u8], mut options: ReadOptions) -> Cursor<'_> {
+        // What is scanned is read once, and must not push the index's filters out of the cache.
+        options.fill_cache(false);
+        if !to.is_empty() {
+            options.set_iterate_upper_bound(to);
+        }
+        let mut iterator = self.db.raw_iterator_cf_opt(self.handle(column), options);
+        iterator.seek(from);
+        Cursor { database: self, iterator, started: false }
+    }
+
+    /// The outcome of a read. RocksDB names a damaged table, but not a damaged blob file.
+    pub fn checked<T>(&self, outcome: Result<T, rocksdb::Error>) -> Result<T> {
+        outcome.context("read", &self.path).map_err(|error| match &error {
+            StoreError::Damaged { cause, .. } if self.access != Access::Salvage && !cause.contains(".sst") => {
+                blob_files::find_damage(self).unwrap_or(error)
+            }
+            _ => error,
+        })
+    }
+
+    pub fn undecodable(&self, column: Column, key: &[u8]) -> StoreError {
+        StoreError::damaged(&self.path, format!("the record {} cannot be decoded", describe(column, key)))
+    }
+
+    pub fn number(&self, column: Column, property: &CStr) -> Result<u64> {
+        let number = self.db.property_int_value_cf(self.handle(column), property);
+        Ok(number.context("inspect", &self.path)?.unwrap_or(0))
+    }
+
+    pub fn sync_log(&self) -> Result<()> {
+        self.db.flush_wal(true).context("sync the log in", &self.path)
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        let columns = Column::ALL.map(|column| self.handle(column));
+        self.db.flush_cfs_opt(&columns, &FlushOptions::default()).context("flush", &self.path)
+    }
+
+    /// Whether a flush or a compaction has failed. Cheap while RocksDB has logged no error.
+    pub fn background_failure(&self) -> Option<StoreError> {
+        let complaint = self.complaint.get()?;
+        let failures = self.number(Column::Catalog, properties::BACKGROUND_ERRORS);
+        (failures != Ok(0)).then(|| StoreError::failed("write to", &self.path, complaint))
+    }
+}
+
+fn logger(complaint: Arc<OnceLock<String>>) -> InfoLogger {
+    InfoLogger::new_callback_logger(LogLevel::Warn, move |level, line| match level {
+        LogLevel::Error | LogLevel::Fatal => {
+            tracing::debug!(target: "rocksdb", line);
+            complaint.get_or_init(|| line.into());
+        }
+        LogLevel::Warn => tracing::debug!(target: "rocksdb", line),
+        _ => {}
+    })
+}
+
+/// A key as people can search for it.
+pub(super) fn describe(column: Column, key: &[u8]) -> String {
+    let digits: String = key.iter().take(40).map(|byte| format!("{byte:02x}")).collect();
+    format!("{}/{digits}", column.name())
+}
+
+/// Moves only when asked for the next entry, because each move reads a value that may be huge.
+pub(super) struct Cursor<'a> {
+    database: &'a Database,
+    iterator: DBRawIterator<'a>,
+    started: bool,
+}
+
+impl Cursor<'_> {
+    pub fn next(&mut self) -> Result<Option<(&[u8], &[u8])>> {
+        if std::mem::replace(&mut self.started, true) && self.iterator.valid() {
+            self.iterator.next();
+        }
+        self.current()
+    }
+
+    /// Makes the first entry the current one.
+    pub fn start(&mut self) {
+        self.started = true;
+    }
+
+    /// Whether it stopped because it met more deleted keys than its options allow.
+    pub fn gave_up(&self) -> bool {
+        self.iterator.status().is_err_and(|error| error.kind() == rocksdb::ErrorKind::Incomplete)
+    }
+
+    /// What [`Self::next`] last returned.
+    pub fn current(&self) -> Result<Option<(&[u8], &[u8])>> {
+        match self.iterator.item() {
+            None => self.database.checked(self.iterator.status()).map(|()| None),
+            entry => Ok(entry),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The store's two background threads.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::error::{Context, Result};
+use super::reclaimer::Reclaimer;
+use super::{Shared, directory};
+
+/// How far the witness on disk may lag, and how long a discard waits.
+const PERIOD: Duration = Duration::from_millis(200);
+
+pub(super) struct Janitor {
+    store: Arc<Shared>,
+    stopping: Arc<AtomicBool>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Janitor {
+    pub fn start(store: &Arc<Shared>) -> Result<Self> {
+        let mut janitor = Self { store: store.clone(), stopping: Arc::default(), threads: Vec::new() };
+        // Apart from the cleaning, which a compaction can hold up for minutes.
+        janitor.repeat("dassie-witness", |store| store.witness.sync().map(|()| false))?;
+
+        let mut reclaimers = [Reclaimer::new(&store.durable)?, Reclaimer::new(&store.scratch)?];
+        let mut old_scratch = directory::list(&store.directory.scratch())?;
+        old_scratch.retain(|path| *path != store.scratch.path);
+        janitor.repeat("dassie-janitor", move |store| {
+            old_scratch.drain(..).try_for_each(|path| directory::remove_tree(&path))?;
+            let mut is_busy = false;
+            for (index, database) in [&store.durable, &store.scratch].into_iter().enumerate() {
+                is_busy |= store.sweepers[index].lock().step(database)?;
+                reclaimers[index].step(database)?;
+            }
+            Ok(is_busy)
+        })?;
+        Ok(janitor)
+    }
+
+    /// Runs `step` until it fails, with a pause whenever it says that it has nothing to do.
+    fn repeat(&mut self, name: &str, mut step: impl FnMut(&Shared) -> Result<bool> + Send + 'static) -> Result<()> {
+        let (store, stopping) = (self.store.clone(), self.stopping.clone());
+        let work = move || {
+            while !stopping.load(Ordering::Acquire) && store.failure().is_none() {
+                match store.or_fail(step(&store)) {
+                    Ok(false) => thread::park_timeout(PERIOD),
+                    Ok(true) | Err(_) => {}
+                }
+            }
+        };
+        let thread = thread::Builder::new().name(name.into()).spawn(work);
+        self.threads.push(thread.context("start a thread for", &self.store.directory.path)?);
+        Ok(())
+    }
+}
+
+impl Drop for Janitor {
+    fn drop(&mut self) {
+        self.stopping.store(true, Ordering::Release);
+        self.store.durable.db.cancel_all_background_work(false);
+        self.store.scratch.db.cancel_all_background_work(false);
+        for thread in self.threads.drain(..) {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}

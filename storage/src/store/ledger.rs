@@ -1,0 +1,85 @@
+//! The store's own records. They share the catalog's column, after all of its keys.
+
+use minicbor::{Decode, Encode};
+
+use super::database::{Column, Database};
+use super::error::Result;
+use crate::{Id, record};
+
+/// The first byte of every ledger key, and so the end of the catalog.
+pub(super) const START: &[u8] = &[0xff];
+
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(super) enum Ledger {
+    /// A [`Discarded`] range, by serial number.
+    Discards = b'd',
+    /// How many messages refer to a shared body, by its id.
+    Holders = b'h',
+    /// Each write puts its number and deletes the one before. A write that is missing from the
+    /// middle of history therefore leaves two stamps behind.
+    Stamps = b's',
+}
+
+impl Ledger {
+    pub fn key(self, number: u64) -> [u8; 10] {
+        let mut key = [START[0], self as u8, 0, 0, 0, 0, 0, 0, 0, 0];
+        key[2..].copy_from_slice(&number.to_be_bytes());
+        key
+    }
+
+    /// Up to `limit` records, from the number `from` on.
+    pub fn read<T>(self, database: &Database, from: u64, limit: usize) -> Result<Vec<(u64, T)>>
+    where
+        T: for<'a> Decode<'a, ()>,
+    {
+        let mut records = Vec::new();
+        let mut cursor = database.cursor(Column::Catalog, &self.key(from), &self.key(u64::MAX));
+        while records.len() < limit
+            && let Some((key, value)) = cursor.next()?
+        {
+            let record = key.last_chunk().map(|number| u64::from_be_bytes(*number)).zip(record::decode(value));
+            records.push(record.ok_or_else(|| database.undecodable(Column::Catalog, key))?);
+        }
+        Ok(records)
+    }
+}
+
+/// A range that was given up and is not yet gone.
+#[derive(Clone, Debug, Encode, Decode)]
+pub(super) struct Discarded {
+    #[n(0)]
+    pub column: Column,
+    #[cbor(n(1), with = "minicbor::bytes")]
+    pub from: Vec<u8>,
+    #[cbor(n(2), with = "minicbor::bytes")]
+    pub to: Vec<u8>,
+    #[n(3)]
+    pub holds_bodies: bool,
+    /// A range deletion covers it, and only the compaction is left to do.
+    #[n(4)]
+    pub covered: bool,
+}
+
+impl Discarded {
+    pub fn contains(&self, column: Column, key: &[u8]) -> bool {
+        self.column == column && (&self.from[..]..&self.to[..]).contains(&key)
+    }
+}
+
+pub(super) fn holders(database: &Database, body: Id) -> Result<u64> {
+    let key = Ledger::Holders.key(body.0);
+    match database.get(Column::Catalog, &key)? {
+        Some(value) => record::decode(&value).ok_or_else(|| database.undecodable(Column::Catalog, &key)),
+        None => Ok(0),
+    }
+}
+
+/// A sound database has one stamp, or none before its first write.
+pub(super) fn stamps(database: &Database) -> Result<Vec<u64>> {
+    Ok(Ledger::Stamps.read::<()>(database, 0, usize::MAX)?.into_iter().map(|(stamp, ())| stamp).collect())
+}
+
+pub(super) fn discards(database: &Database) -> Result<Vec<(u64, Discarded)>> {
+    Ledger::Discards.read(database, 0, usize::MAX)
+}

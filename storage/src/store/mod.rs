@@ -1,0 +1,208 @@
+//! The RocksDB store.
+//!
+//! A synced write is never lost without an error: a directory that lacks one does not open, and
+//! after one failed write or sync no other succeeds.
+
+mod batch;
+mod blob_files;
+mod database;
+mod directory;
+mod error;
+mod janitor;
+mod ledger;
+mod reader;
+mod reclaimer;
+mod recovery;
+mod sweeper;
+mod tuning;
+mod witness;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::{fs, io};
+
+use parking_lot::Mutex;
+use rocksdb::checkpoint::Checkpoint;
+
+use self::batch::Batch;
+use self::database::{Access, Column, Database};
+use self::directory::Directory;
+pub use self::error::StoreError;
+use self::error::{Context, Result};
+use self::janitor::Janitor;
+use self::sweeper::Sweeper;
+use self::tuning::Budget;
+use self::witness::Witness;
+use crate::catalog::Entry;
+use crate::{Answer, Change, Commit, Family, Read};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// For memtables, cached blocks, indexes, filters and compaction buffers; at least 8 MiB is used.
+    /// The changes of a write in progress are copied twice, and may exceed it.
+    pub memory_bytes: usize,
+}
+
+pub struct Store {
+    // Declared first, so that its threads have ended when the databases close.
+    _janitor: Janitor,
+    shared: Arc<Shared>,
+    /// The stamp of the caller's latest write if that is not yet synced, or else zero.
+    unsynced: AtomicU64,
+}
+
+/// What the store shares with its threads. The directory is last, so it is locked to the end.
+struct Shared {
+    durable: Database,
+    scratch: Database,
+    sweepers: [Mutex<Sweeper>; 2],
+    witness: Witness,
+    budget: Budget,
+    failure: OnceLock<StoreError>,
+    directory: Directory,
+}
+
+impl Store {
+    /// Opens or creates the store in `dir`. A damaged one is refused and left as it is.
+    pub fn open(dir: &Path, options: Options) -> Result<Self> {
+        let directory = Directory::claim(dir)?;
+        let budget = Budget::new(options.memory_bytes);
+        let is_new = !directory.holds_store()?;
+        if is_new {
+            directory.begin_store()?;
+        } else {
+            recovery::verify(&directory, &budget)?;
+        }
+        let durable =
+            Database::open(&directory.database(), &budget, if is_new { Access::Create } else { Access::Write })?;
+        // Opening has flushed all that it recovered.
+        let witness = Witness::open(directory.witness(), durable.books.lock().stamp)?;
+        if is_new {
+            directory.finish_store()?;
+        }
+        let scratch = Database::open(&fresh_scratch(&directory)?, &budget, Access::Scratch)?;
+        let (sweepers, failure) = Default::default();
+        let shared = Arc::new(Shared { durable, scratch, sweepers, witness, budget, failure, directory });
+        Ok(Self { _janitor: Janitor::start(&shared)?, shared, unsynced: AtomicU64::new(0) })
+    }
+
+    /// Every catalog entry, in key order.
+    pub fn catalog(&self) -> Result<Vec<Entry>> {
+        reader::catalog(&self.shared.durable)
+    }
+
+    /// Applies the commits; their durable changes all together or not at all. With `sync`, they and
+    /// all earlier ones survive a power cut once this returns. For one thread at a time.
+    pub fn write(&self, commits: &[Commit], sync: bool) -> Result<()> {
+        match self.failure() {
+            Some(failure) => Err(failure),
+            None => self.shared.or_fail(self.write_and_sync(commits, sync)),
+        }
+    }
+
+    fn write_and_sync(&self, commits: &[Commit], sync: bool) -> Result<()> {
+        let changes = commits.iter().flat_map(|commit| &commit.changes);
+        apply(&self.shared.scratch, changes.clone().filter(|change| !batch::is_durable(change)))?;
+        if let Some(stamp) = apply(&self.shared.durable, changes.filter(|change| batch::is_durable(change)))? {
+            self.unsynced.store(stamp, Ordering::Relaxed);
+        }
+        if sync && let stamp @ 1.. = self.unsynced.swap(0, Ordering::Relaxed) {
+            self.shared.durable.sync_log()?;
+            self.shared.witness.record(stamp)?;
+        }
+        Ok(())
+    }
+
+    /// Sees every write that has returned.
+    pub fn read(&self, read: Read) -> Result<Answer> {
+        reader::answer(&self.shared, read)
+    }
+
+    /// The failure that has ended all writing, if there is one.
+    pub fn failure(&self) -> Option<StoreError> {
+        self.shared.failure()
+    }
+
+    /// Empties the scratch families, as a restart would. It goes key by key, so it suits only tests.
+    pub fn clear_scratch(&self) -> Result<()> {
+        let scratch = &self.shared.scratch;
+        let _paused = self.shared.sweepers[1].lock();
+        let mut batch = Batch::new(scratch, 0);
+        for column in Column::ALL {
+            let mut cursor = scratch.cursor(column, &[], &[]);
+            while let Some((key, _)) = cursor.next()? {
+                batch.delete(column, key);
+            }
+        }
+        batch.write().map(drop)
+    }
+
+    /// The space that an unprivileged process may still use on the store's volume.
+    pub fn free_bytes(&self) -> io::Result<u64> {
+        directory::free_bytes(&self.shared.directory.path)
+    }
+
+    /// The bytes in memtables and in the block cache, which holds the indexes and filters too.
+    pub fn memory_used(&self) -> usize {
+        self.shared.budget.used()
+    }
+
+    /// Copies the durable state as of now into a new or empty directory, which [`Self::open`] opens.
+    /// On the same volume the large files are hard links.
+    pub fn checkpoint(&self, dir: &Path) -> Result<()> {
+        let copy = Directory::claim_empty(dir)?;
+        let durable = &self.shared.durable;
+        let stamp = durable.books.lock().stamp;
+        let checkpoint = Checkpoint::new(&durable.db).context("copy", &durable.path)?;
+        checkpoint.create_checkpoint(copy.database()).context("create", &copy.database())?;
+        Witness::open(copy.witness(), stamp)?;
+        copy.finish_store()
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // Nothing was promised for what this would sync, so a failure harms nobody.
+        let _ = self.write(&[], true).and_then(|()| self.shared.witness.sync());
+    }
+}
+
+impl Shared {
+    fn database(&self, family: Family) -> &Database {
+        if family.is_durable() { &self.durable } else { &self.scratch }
+    }
+
+    fn failure(&self) -> Option<StoreError> {
+        if self.failure.get().is_none()
+            && let Some(failure) = self.durable.background_failure().or_else(|| self.scratch.background_failure())
+        {
+            self.failure.get_or_init(|| failure);
+        }
+        self.failure.get().cloned()
+    }
+
+    /// Makes an error final.
+    fn or_fail<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.map_err(|error| self.failure.get_or_init(|| error).clone())
+    }
+}
+
+/// Writes the changes as one batch and returns its stamp, unless there are none.
+fn apply<'a>(database: &Database, changes: impl Iterator<Item = &'a Change> + Clone) -> Result<Option<u64>> {
+    let weight = changes.clone().map(Change::weight).sum();
+    if weight == 0 {
+        return Ok(None);
+    }
+    let mut batch = Batch::new(database, weight);
+    changes.for_each(|change| batch.add(change));
+    batch.write().map(Some)
+}
+
+/// Each start takes a new scratch directory. Removing the last one may take long, so the janitor does it.
+fn fresh_scratch(directory: &Directory) -> Result<PathBuf> {
+    let parent = directory.scratch();
+    fs::create_dir_all(&parent).context("create", &parent)?;
+    let latest = directory::list(&parent)?.iter().filter_map(|path| directory::number_of(path)).max();
+    Ok(parent.join(latest.map_or(1, |number| number.wrapping_add(1)).to_string()))
+}

@@ -1,0 +1,126 @@
+//! Gives disk space back, which RocksDB does only as a side effect of further writes.
+//!
+//! Large values are in blob files, so a column's tables are small and cheap to compact whole. That
+//! frees every blob file whose values are all gone. Values are copied only to free files that a few
+//! of them pin.
+
+use std::time::{Duration, Instant};
+
+use rocksdb::{BottommostLevelCompaction, CompactOptions, properties};
+
+use super::batch::Batch;
+use super::database::{Access, Column, Database};
+use super::error::{Context, Result};
+use super::{directory, tuning};
+
+const MIN_REST: Duration = Duration::from_secs(3);
+/// While the database is busy, the reclaimer rests this many times as long as it works.
+const REST_FACTOR: u32 = 20;
+/// Less than this is not worth any work.
+const TRIFLE_BYTES: u64 = 256 << 10;
+/// The log in use and the two that wait to be reused, and one to spare.
+const LOG_TURNS: u32 = 4;
+
+pub(super) struct Reclaimer {
+    finished_at: Instant,
+    took: Duration,
+    /// The stamp at the end of the last round.
+    stamp: u64,
+}
+
+impl Reclaimer {
+    /// Starts with the deletions that an earlier process left in the tables.
+    pub fn new(database: &Database) -> Result<Self> {
+        let tables = database.db.live_files().context("inspect", &database.path)?;
+        let mut books = database.books.lock();
+        for column in Column::ALL {
+            let tables = tables.iter().filter(|table| table.column_family_name == column.name());
+            books.litter[column as usize].deleted += tables.map(|table| table.num_deletions).sum::<u64>();
+        }
+        Ok(Self { finished_at: Instant::now(), took: Duration::ZERO, stamp: books.stamp })
+    }
+
+    pub fn step(&mut self, database: &Database) -> Result<()> {
+        if self.finished_at.elapsed() < MIN_REST {
+            return Ok(());
+        }
+        let is_quiet = database.books.lock().stamp == self.stamp;
+        let began = Instant::now();
+        if is_quiet || self.took <= MIN_REST / REST_FACTOR {
+            for column in Column::ALL {
+                tidy(database, column)?;
+            }
+            if is_quiet && database.access != Access::Scratch {
+                shrink_logs(database)?;
+            }
+            self.took = began.elapsed();
+        } else {
+            self.took -= MIN_REST / REST_FACTOR;
+        }
+        self.finished_at = Instant::now();
+        self.stamp = database.books.lock().stamp;
+        Ok(())
+    }
+}
+
+fn tidy(database: &Database, column: Column) -> Result<()> {
+    let litter = database.books.lock().litter[column as usize];
+    let expired = if litter.expired_by <= tuning::now() { litter.expiring } else { 0 };
+    let dead = litter.deleted + expired;
+    let number = |property| database.number(column, property);
+    let (tables, blobs) = (number(properties::LIVE_SST_FILES_SIZE)?, number(c"rocksdb.live-blob-file-size")?);
+    // Compacting costs as much as the tables are large, so it must promise to free about as much.
+    let pays = blobs > tables || dead * 4 >= number(properties::ESTIMATE_NUM_KEYS)?;
+    if dead > 0 && pays && tables + blobs > TRIFLE_BYTES {
+        compact(database, column, None)?;
+        let remaining = &mut database.books.lock().litter[column as usize];
+        remaining.deleted -= litter.deleted;
+        remaining.expiring -= expired;
+    }
+    unpin_blob_files(database, column)
+}
+
+/// Copies the live values out of the blob files, once those are mostly garbage.
+fn unpin_blob_files(database: &Database, column: Column) -> Result<()> {
+    let garbage = database.number(column, c"rocksdb.live-blob-file-garbage-size")?;
+    let live = database.number(column, c"rocksdb.live-blob-file-size")?.saturating_sub(garbage);
+    if garbage <= live.max(TRIFLE_BYTES) {
+        return Ok(());
+    }
+    // The old files go only when the copy is whole, so it must not fill the disk.
+    if live > directory::free_bytes(&database.path).context("measure", &database.path)? / 2 {
+        return Ok(());
+    }
+    let set_copying = |on| {
+        let options = [("enable_blob_garbage_collection", on), ("blob_garbage_collection_age_cutoff", "1")];
+        database.db.set_options_cf(database.handle(column), &options).context("configure", &database.path)
+    };
+    set_copying("true")?;
+    compact(database, column, None)?;
+    set_copying("false")
+}
+
+/// Flushes, then rewrites the tables that overlap the range.
+pub(super) fn compact(database: &Database, column: Column, range: Option<(&[u8], &[u8])>) -> Result<()> {
+    database.flush()?;
+    let mut options = CompactOptions::default();
+    options.set_exclusive_manual_compaction(false);
+    options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+    let (from, to) = range.unzip();
+    database.db.compact_range_cf_opt(database.handle(column), from, to, &options);
+    // RocksDB's C interface drops the outcome. A flush fails after a failure or a shutdown too.
+    database.background_failure().map_or_else(|| database.flush(), Err)
+}
+
+/// A recycled log keeps its size until it is closed after a shorter use, so each gets a short turn.
+fn shrink_logs(database: &Database) -> Result<()> {
+    for _ in 0..LOG_TURNS {
+        let logs = directory::list_with_extension(&database.path, "log")?;
+        if logs.iter().filter_map(|log| log.metadata().ok()).map(|log| log.len()).sum::<u64>() <= TRIFLE_BYTES {
+            break;
+        }
+        Batch::new(database, 0).write()?;
+        database.flush()?;
+    }
+    Ok(())
+}

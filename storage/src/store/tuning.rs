@@ -1,0 +1,149 @@
+//! RocksDB's options, and how the memory budget is divided.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DBCompressionType, DBRecoveryMode,
+    LruCacheOptions, Options, WriteBufferManager,
+};
+
+use super::database::{Access, Column};
+use crate::{UnixMillis, record};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// Compactions move only the keys of values this large, and never hold such values in memory.
+const MIN_BLOB_BYTES: u64 = 2048;
+const INDEX_COMPACTION_SECONDS: u64 = 6 * 3600;
+
+/// One cache for both databases. Memtables are charged to it, so blocks get what they leave.
+#[derive(Clone)]
+pub(super) struct Budget {
+    bytes: usize,
+    cache: Cache,
+    memtables: WriteBufferManager,
+}
+
+impl Budget {
+    pub const MIN_BYTES: usize = 8 * MIB;
+
+    pub fn new(bytes: usize) -> Self {
+        let bytes = bytes.max(Self::MIN_BYTES);
+        // The rest is for the buffers of flushes, compactions and the log, which RocksDB does not count.
+        let mut cache = LruCacheOptions::default();
+        cache.set_capacity(bytes - bytes / 8);
+        cache.set_num_shard_bits(2);
+        let cache = Cache::new_lru_cache_opts(&cache);
+        // With a size of zero the manager only keeps count. Each column has a limit of its own.
+        let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(0, false, cache.clone());
+        Self { bytes, cache, memtables }
+    }
+
+    pub fn used(&self) -> usize {
+        self.cache.get_usage()
+    }
+
+    /// A column has at most two memtables, and twice the sum of these shares fits the cache.
+    /// The durable columns' ceilings bound the log, and with it the time that a start takes.
+    fn memtable_bytes(&self, access: Access, column: Column) -> usize {
+        let (divisor, ceiling) = match (access, column) {
+            (Access::Scratch, Column::Catalog | Column::Shelf) => (256, MIB),
+            (Access::Scratch, Column::Runs) => (16, 32 * MIB),
+            (Access::Scratch, Column::Index) => (48, 32 * MIB),
+            (_, Column::Catalog) => (48, 2 * MIB),
+            (_, Column::Runs) => (5, 32 * MIB),
+            (_, Column::Shelf) => (32, 8 * MIB),
+            (_, Column::Index) => (12, 8 * MIB),
+        };
+        (self.bytes / divisor).min(ceiling)
+    }
+}
+
+pub(super) fn database_options(budget: &Budget, access: Access) -> Result<Options, rocksdb::Error> {
+    // Reserved space would count as used, and makes no sync faster. A failure is final.
+    let mut unwrapped =
+        String::from("allow_fallocate=false;max_bgerror_resume_count=0;enforce_single_del_contracts=false");
+    if access == Access::Scratch {
+        unwrapped += ";avoid_flush_during_shutdown=true";
+    }
+    let mut options = Options::default().get_options_from_string(unwrapped)?;
+    options.create_if_missing(matches!(access, Access::Create | Access::Scratch));
+    options.create_missing_column_families(matches!(access, Access::Create | Access::Scratch));
+    options.set_write_buffer_manager(&budget.memtables);
+    options.set_allow_concurrent_memtable_write(false);
+    options.set_max_background_jobs(3);
+    options.set_max_open_files(if access == Access::Scratch { 64 } else { 256 });
+    options.set_max_file_opening_threads(1);
+    options.set_table_cache_num_shard_bits(2);
+    options.set_max_manifest_file_size(MIB / 4);
+    options.set_compaction_readahead_size(64 * KIB);
+    options.set_writable_file_max_buffer_size((budget.bytes / 128).clamp(64 * KIB, MIB) as u64);
+    options.set_avoid_unnecessary_blocking_io(true);
+    options.set_stats_dump_period_sec(0);
+    options.set_stats_persist_period_sec(0);
+    // Point-in-time recovery stops silently at damage; the witness tells that from a torn tail.
+    options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
+    // The tables of all columns end at the same write, so the stamp in one speaks for all.
+    options.set_atomic_flush(access != Access::Scratch);
+    match access {
+        // Overwriting an old log spares each sync a change of metadata, which halves its cost.
+        Access::Create | Access::Write => options.set_recycle_log_file_num(2),
+        Access::Salvage => {
+            options.set_wal_recovery_mode(DBRecoveryMode::SkipAnyCorruptedRecord);
+            options.set_paranoid_checks(false);
+        }
+        Access::Scratch | Access::Inspect => {}
+    }
+    Ok(options)
+}
+
+pub(super) fn column_options(budget: &Budget, access: Access, column: Column) -> Options {
+    let memtable_bytes = budget.memtable_bytes(access, column);
+    let mut options = Options::default();
+    options.set_write_buffer_size(memtable_bytes);
+    options.set_arena_block_size((memtable_bytes / 16).clamp(4 * KIB, 64 * KIB));
+    options.set_max_write_buffer_number(2);
+    options.set_compression_type(DBCompressionType::None);
+    options.set_target_file_size_base(16 * MIB as u64);
+    options.set_max_bytes_for_level_base(32 * MIB as u64);
+    // Flushes are frequent and their tables small, so many of them are no sign of trouble.
+    options.set_level_zero_slowdown_writes_trigger(48);
+    options.set_level_zero_stop_writes_trigger(64);
+
+    let mut tables = BlockBasedOptions::default();
+    tables.set_block_cache(&budget.cache);
+    tables.set_cache_index_and_filter_blocks(true);
+    tables.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    tables.set_pin_top_level_index_and_filter(true);
+    match column {
+        Column::Catalog => {}
+        Column::Runs | Column::Shelf => tables.set_block_size(16 * KIB),
+        Column::Index => {
+            tables.set_bloom_filter(10.0, false);
+            tables.set_partition_filters(true);
+            options.set_memtable_whole_key_filtering(true);
+            options.set_memtable_prefix_bloom_ratio(0.03);
+            options.set_compaction_filter("deadline", drop_expired);
+            options.set_periodic_compaction_seconds(INDEX_COMPACTION_SECONDS);
+        }
+    }
+    if column != Column::Catalog {
+        options.set_enable_blob_files(true);
+        options.set_min_blob_size(MIN_BLOB_BYTES);
+        options.set_blob_file_size(64 * MIB as u64);
+    }
+    options.set_block_based_table_factory(&tables);
+    options
+}
+
+fn drop_expired(_level: u32, _key: &[u8], value: &[u8]) -> CompactionDecision {
+    match record::deadline(value) {
+        Some(deadline) if deadline <= now() => CompactionDecision::Remove,
+        _ => CompactionDecision::Keep,
+    }
+}
+
+pub(super) fn now() -> UnixMillis {
+    UnixMillis(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
+}

@@ -1,0 +1,113 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use dassie_storage::{
+    Answer, Body, Change, Commit, Id, Key, LaneId, Message, Options, Owner, Read, Store, StoreError, StoredRun,
+};
+
+pub const MIB: usize = 1 << 20;
+pub const LANE: LaneId = lane(1);
+
+pub const fn lane(queue: u64) -> LaneId {
+    LaneId { queue: Id(queue), number: 0 }
+}
+
+pub fn durable(id: u64) -> Owner {
+    Owner { id: Id(id), durable: true }
+}
+
+pub fn try_open(dir: &Path) -> Result<Store, StoreError> {
+    Store::open(dir, Options { memory_bytes: 16 * MIB })
+}
+
+pub fn open(dir: &Path) -> Store {
+    try_open(dir).unwrap()
+}
+
+pub fn commit(changes: impl IntoIterator<Item = Change>) -> [Commit; 1] {
+    [Commit { changes: changes.into_iter().collect(), ..Commit::default() }]
+}
+
+pub fn write(store: &Store, changes: impl IntoIterator<Item = Change>) {
+    store.write(&commit(changes), true).unwrap();
+}
+
+pub fn write_unsynced(store: &Store, changes: impl IntoIterator<Item = Change>) {
+    store.write(&commit(changes), false).unwrap();
+}
+
+/// A run of one message whose body says which run it is.
+pub fn records(last: u64, body_bytes: usize) -> Bytes {
+    let body = last.to_be_bytes().repeat(body_bytes / 8);
+    Message { body: Body::Inline(&body), persistent: true, ..Message::default() }.to_vec().into()
+}
+
+pub fn put_run(lane: LaneId, last: u64, body_bytes: usize) -> Change {
+    Change::Put(Key::run(lane, true, last), records(last, body_bytes))
+}
+
+pub fn delete_run(lane: LaneId, last: u64) -> Change {
+    Change::DeleteOnce(Key::run(lane, true, last))
+}
+
+pub fn put_sharing_run(lane: LaneId, last: u64, body: Owner, size: usize) -> Change {
+    let message = Message { body: Body::Shared { id: body.id, size: size as u32 }, ..Message::default() };
+    Change::Put(Key::run(lane, body.durable, last), message.to_vec().into())
+}
+
+pub fn share(body: Owner, size: usize, holders: u32) -> Change {
+    Change::ShareBody { body, bytes: vec![7; size].into(), holders }
+}
+
+pub fn discard_runs(lane: LaneId, to: u64, holds_bodies: bool) -> Change {
+    Change::Discard { from: Key::run(lane, true, 0), to: Key::run(lane, true, to), holds_bodies }
+}
+
+pub fn read_runs(store: &Store, lane: LaneId, from: u64, to: u64, max_bytes: usize) -> (Vec<StoredRun>, u64) {
+    match store.read(Read::Runs { lane, from, to, max_bytes }).unwrap() {
+        Answer::Runs { runs, reached } => (runs, reached),
+        other => panic!("{other:?} answers no read of runs"),
+    }
+}
+
+pub fn lasts(store: &Store, lane: LaneId) -> Vec<u64> {
+    read_runs(store, lane, 0, u64::MAX, usize::MAX).0.iter().map(|run| run.last).collect()
+}
+
+pub fn values(store: &Store, keys: &[Key], max_bytes: usize) -> Vec<Option<Bytes>> {
+    match store.read(Read::Values { keys: keys.to_vec(), max_bytes }).unwrap() {
+        Answer::Values { values, .. } => values,
+        other => panic!("{other:?} answers no read of values"),
+    }
+}
+
+pub fn value(store: &Store, key: Key) -> Option<Bytes> {
+    values(store, &[key], usize::MAX).remove(0)
+}
+
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < Duration::from_secs(60), "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn files(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut files: Vec<_> = entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect();
+    files.sort();
+    files
+}
+
+pub fn disk_bytes(dir: &Path) -> u64 {
+    files(dir).iter().filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
+}
+
+pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    files(dir).into_iter().map(|file| (file.clone(), fs::read(file).unwrap())).collect()
+}
