@@ -17,4 +17,4 @@ pub use key::{Family, Id, Key, LaneId, Owner, Turn};
 pub use marks::{Fate, Marks, Note};
 pub use message::{Body, Message, Messages, UnixMillis};
 pub use read::{Answer, Read, StoredRun};
-pub use store::{Options, Store, StoreError};
+pub use store::{Options, Report, Store, StoreError, check, salvage};

@@ -63,7 +63,9 @@ pub(super) enum Access {
     Scratch,
     /// Changes no file.
     Inspect,
-    /// Changes no file, and reads on past damage in the log.
+    /// Changes no file, and leaves the search for damaged blob files to the caller.
+    Check,
+    /// Like `Check`, and reads on past damage in the log.
     Salvage,
 }
 
@@ -88,7 +90,9 @@ impl Database {
         let columns = Column::ALL
             .map(|column| ColumnFamilyDescriptor::new(column.name(), tuning::column_options(budget, access, column)));
         let db = match access {
-            Access::Inspect | Access::Salvage => DB::open_cf_descriptors_read_only(&options, path, columns, false),
+            Access::Inspect | Access::Check | Access::Salvage => {
+                DB::open_cf_descriptors_read_only(&options, path, columns, false)
+            }
             _ => DB::open_cf_descriptors(&options, path, columns),
         };
         let database =
@@ -127,8 +131,9 @@ impl Database {
 
     /// The outcome of a read. RocksDB names a damaged table, but not a damaged blob file.
     pub fn checked<T>(&self, outcome: Result<T, rocksdb::Error>) -> Result<T> {
+        let searches = !matches!(self.access, Access::Check | Access::Salvage);
         outcome.context("read", &self.path).map_err(|error| match &error {
-            StoreError::Damaged { cause, .. } if self.access != Access::Salvage && !cause.contains(".sst") => {
+            StoreError::Damaged { cause, .. } if searches && !cause.contains(".sst") => {
                 blob_files::find_damage(self).unwrap_or(error)
             }
             _ => error,

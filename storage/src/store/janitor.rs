@@ -44,9 +44,8 @@ impl Janitor {
         let (store, stopping) = (self.store.clone(), self.stopping.clone());
         let work = move || {
             while !stopping.load(Ordering::Acquire) && store.failure().is_none() {
-                match store.or_fail(step(&store)) {
-                    Ok(false) => thread::park_timeout(PERIOD),
-                    Ok(true) | Err(_) => {}
+                if store.or_fail(step(&store)) == Ok(false) {
+                    thread::park_timeout(PERIOD);
                 }
             }
         };

@@ -93,7 +93,7 @@ pub(super) fn database_options(budget: &Budget, access: Access) -> Result<Option
             options.set_wal_recovery_mode(DBRecoveryMode::SkipAnyCorruptedRecord);
             options.set_paranoid_checks(false);
         }
-        Access::Scratch | Access::Inspect => {}
+        Access::Scratch | Access::Inspect | Access::Check => {}
     }
     Ok(options)
 }

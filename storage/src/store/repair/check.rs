@@ -1,0 +1,145 @@
+//! Reads all of a stopped data directory and reports what is wrong with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::census::Census;
+use super::walk::walk;
+use super::{MEMORY_BYTES, Report};
+use crate::key::Kind;
+use crate::store::database::{Access, Column, Database, describe};
+use crate::store::directory::Directory;
+use crate::store::error::{Result, StoreError};
+use crate::store::ledger::{self, Discarded, Ledger};
+use crate::store::tuning::Budget;
+use crate::store::witness::Witness;
+use crate::store::{blob_files, reader, recovery};
+use crate::{Id, Key, LaneId, Marks, record};
+
+/// Verifies checksums, that every record decodes, and that the catalog's counts are true. It changes
+/// nothing. Damage goes into the report; an error means that the directory could not be looked at.
+pub fn check(dir: &Path) -> Result<Report> {
+    let mut report = Report::default();
+    let directory = visit(dir, &mut report)?;
+    let database = match recovery::inspect(&directory.database(), &Budget::new(MEMORY_BYTES), Access::Check) {
+        Ok(database) => database,
+        Err(error) => {
+            report.add(error);
+            return Ok(report);
+        }
+    };
+    check_files(&directory, &database, &mut report)?;
+    let mut checker = Checker::new(&database, &mut report);
+    for column in Column::ALL {
+        walk(&database, column, &mut report, |key, value, report| {
+            if !checker.visit(column, key, value, report) {
+                report.add(database.undecodable(column, key));
+            }
+            Ok(())
+        })?;
+    }
+    checker.compare(&mut report);
+    Ok(report)
+}
+
+/// Keeps brokers out of a directory that holds a store, damaged or not.
+pub(super) fn visit(dir: &Path, report: &mut Report) -> Result<Directory> {
+    let directory = Directory::visit(dir)?;
+    match directory.holds_store() {
+        Ok(true) => {}
+        Ok(false) => return Err(StoreError::NoData(dir.into())),
+        Err(error @ StoreError::Damaged { .. }) => report.add(error),
+        Err(error) => return Err(error),
+    }
+    Ok(directory)
+}
+
+pub(super) fn check_files(directory: &Directory, database: &Database, report: &mut Report) -> Result<()> {
+    let synced = Witness::read(&directory.witness()).map_err(|error| report.add(error)).unwrap_or(0);
+    let history = recovery::verify_history(database, synced).err();
+    let blobs = blob_files::live(database)?.into_iter().filter_map(|file| file.verify().err());
+    recovery::file_faults(database)?.into_iter().chain(history).chain(blobs).for_each(|fault| report.add(fault));
+    Ok(())
+}
+
+/// The ranges that were given up. What is left in them counts as gone.
+pub(super) fn discarded(database: &Database, report: &mut Report) -> Vec<Discarded> {
+    let notes = ledger::discards(database).map_err(|error| report.add(error)).unwrap_or_default();
+    notes.into_iter().map(|(_, range)| range).collect()
+}
+
+/// A run's marks. Without them, its settled messages are delivered again.
+pub(super) fn marks(database: &Database, lane: LaneId, last: u64, report: &mut Report) -> Marks {
+    let key = Key::marks(lane, last);
+    let marks = database.get(Column::Runs, &key.bytes).and_then(|value| match value {
+        Some(value) => record::decode(&value).ok_or_else(|| database.undecodable(Column::Runs, &key.bytes)),
+        None => Ok(Marks::default()),
+    });
+    marks.map_err(|error| report.add(error)).unwrap_or_default()
+}
+
+struct Checker<'a> {
+    database: &'a Database,
+    discarded: Vec<Discarded>,
+    census: Census,
+    bodies: BTreeSet<Id>,
+    latest_run: Option<(LaneId, u64)>,
+}
+
+impl<'a> Checker<'a> {
+    fn new(database: &'a Database, report: &mut Report) -> Self {
+        let discarded = discarded(database, report);
+        Self { database, discarded, census: Census::default(), bodies: BTreeSet::new(), latest_run: None }
+    }
+
+    /// False if the value is not what its key names.
+    fn visit(&mut self, column: Column, key: &[u8], value: &[u8], report: &mut Report) -> bool {
+        let kind = Kind::of(key);
+        if let Some(range) = self.discarded.iter().find(|range| range.contains(column, key)) {
+            if range.holds_bodies && matches!(kind, Some(Kind::Run { .. })) {
+                return reader::shared_bodies(value).map(|bodies| self.census.hold(bodies)).is_some();
+            }
+            return true;
+        }
+        match (column, kind) {
+            (Column::Catalog, _) => key >= ledger::START || self.census.count_entry(key, value),
+            (Column::Runs, Some(Kind::Run { lane, last })) => {
+                self.latest_run = Some((lane, last));
+                self.census.count_run(lane, last, value, &marks(self.database, lane, last, report))
+            }
+            (Column::Runs, Some(Kind::Marks { lane, last })) => {
+                if self.latest_run != Some((lane, last)) {
+                    report.add(format!("the marks {} have no run", describe(column, key)));
+                }
+                true
+            }
+            (Column::Runs, Some(Kind::Body(id))) => self.bodies.insert(id),
+            (Column::Runs, _) => false,
+            (Column::Shelf | Column::Index, _) => self.census.count_other(key, value),
+        }
+    }
+
+    fn compare(self, report: &mut Report) {
+        let census = &self.census;
+        (report.queues, report.messages) = (census.queues.len() as u64, census.messages);
+        for (stated, found) in census.corrections() {
+            report.add(census.describe(&stated, &found));
+        }
+        for id in census.orphans() {
+            report.add(format!("id {} has runs, but the catalog has no such queue", id.0));
+        }
+        if census.last_id >= census.next_id && census.last_id > Id(0) {
+            report.add(format!("id {} is in use, but the next id is {}", census.last_id.0, census.next_id.0));
+        }
+        let counted = Ledger::Holders.read::<u64>(self.database, 0, usize::MAX).unwrap_or_default();
+        let counted: BTreeMap<_, _> = counted.into_iter().map(|(id, holders)| (Id(id), holders)).collect();
+        for id in self.bodies.iter().chain(census.holders.keys()).chain(counted.keys()) {
+            let [stated, found] = [&counted, &census.holders].map(|holders| holders.get(id).copied().unwrap_or(0));
+            if !self.bodies.contains(id) {
+                report.add(format!("the shared body {} is missing", id.0));
+            } else if stated != found || found == 0 {
+                report.add(format!("the shared body {} is kept for {stated} messages, but {found} refer to it", id.0));
+            }
+        }
+    }
+}

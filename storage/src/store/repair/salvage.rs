@@ -1,0 +1,180 @@
+//! Copies what is readable in a damaged data directory into a new, consistent one.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use super::census::Census;
+use super::check::{check_files, discarded, marks, visit};
+use super::walk::walk;
+use super::{MEMORY_BYTES, Report};
+use crate::catalog::{Entry, Queue};
+use crate::key::Kind;
+use crate::store::batch::Batch;
+use crate::store::database::{Access, Column, Database};
+use crate::store::directory::{self, Directory};
+use crate::store::error::{Context, Result, StoreError};
+use crate::store::ledger::{self, Ledger};
+use crate::store::tuning::Budget;
+use crate::store::witness::Witness;
+use crate::store::{reader, recovery};
+use crate::{Body, Id, Key, LaneId, Marks, Messages, Owner, record};
+
+/// Leaves `dir` as it is. The report counts what `new_dir` holds, and its problems say what was lost.
+/// A message whose acknowledgement was lost is in the copy again.
+pub fn salvage(dir: &Path, new_dir: &Path) -> Result<Report> {
+    let mut report = Report::default();
+    let directory = visit(dir, &mut report)?;
+    let target = Directory::claim_empty(new_dir)?;
+    let budget = Budget::new(MEMORY_BYTES);
+    let stand_in = target.path.join("source");
+    let source = match recovery::manifest(&directory.database()) {
+        Ok(_) => directory.database(),
+        Err(error) => {
+            report.add(error);
+            link_with_newest_manifest(&directory.database(), &stand_in)?;
+            stand_in.clone()
+        }
+    };
+    let source = recovery::inspect(&source, &budget, Access::Salvage)?;
+    check_files(&directory, &source, &mut report)?;
+
+    let copy = Database::open(&target.database(), &budget, Access::Create)?;
+    let mut copier = Copier { source: &source, copy: &copy, census: Census::default() };
+    let discarded = discarded(&source, &mut report);
+    for column in Column::ALL {
+        walk(&source, column, &mut report, |key, value, report| {
+            let is_gone = discarded.iter().any(|range| range.contains(column, key));
+            if is_gone { Ok(()) } else { copier.visit(column, key, value, report) }
+        })?;
+    }
+    copier.finish(&mut report)?;
+
+    copy.flush()?;
+    Witness::open(target.witness(), copy.books.lock().stamp)?;
+    directory::remove_tree(&stand_in)?;
+    target.finish_store()?;
+    Ok(report)
+}
+
+/// Makes a directory of links that has the `CURRENT` file which the database lacks.
+fn link_with_newest_manifest(database: &Path, stand_in: &Path) -> Result<()> {
+    let files = directory::list(&std::path::absolute(database).context("read", database)?)?;
+    let names = || files.iter().filter_map(|file| Some((file, file.file_name()?.to_str()?)));
+    let manifest = names().rfind(|(_, name)| name.starts_with("MANIFEST-"));
+    let (_, manifest) = manifest.ok_or_else(|| StoreError::damaged(database, "no MANIFEST file is left"))?;
+    fs::create_dir(stand_in).context("create", stand_in)?;
+    for (file, name) in names().filter(|(_, name)| *name != "CURRENT") {
+        symlink(file, stand_in.join(name)).context("write to", stand_in)?;
+    }
+    fs::write(stand_in.join("CURRENT"), format!("{manifest}\n")).context("write to", stand_in)
+}
+
+struct Copier<'a> {
+    source: &'a Database,
+    copy: &'a Database,
+    census: Census,
+}
+
+impl Copier<'_> {
+    fn visit(&mut self, column: Column, key: &[u8], value: &[u8], report: &mut Report) -> Result<()> {
+        let is_sound = match (column, Kind::of(key)) {
+            (Column::Catalog, _) if key >= ledger::START => return Ok(()),
+            (Column::Catalog, _) => self.census.count_entry(key, value),
+            (Column::Runs, Some(Kind::Run { lane, last })) if reader::shared_bodies(value).is_some() => {
+                return self.copy_run(lane, last, value, report);
+            }
+            // These are copied with the runs that need them.
+            (Column::Runs, Some(Kind::Marks { .. } | Kind::Body(_))) => return Ok(()),
+            (Column::Runs, _) => false,
+            (Column::Shelf | Column::Index, _) => self.census.count_other(key, value),
+        };
+        if !is_sound {
+            report.add(self.source.undecodable(column, key));
+            return Ok(());
+        }
+        self.put(column, key, value)
+    }
+
+    /// A message whose shared body is lost stays in its place, empty and settled.
+    fn copy_run(&mut self, lane: LaneId, last: u64, records: &[u8], report: &mut Report) -> Result<()> {
+        let mut marks = marks(self.source, lane, last, report);
+        let (mut kept, mut has_unsettled) = (Vec::with_capacity(records.len()), false);
+        for (index, mut message) in Messages(records).enumerate() {
+            if let Body::Shared { id, .. } = message.body
+                && !self.census.holders.contains_key(&id)
+                && !matches!(self.source.get(Column::Runs, &body_key(id).bytes), Ok(Some(_)))
+            {
+                report.add(format!("the shared body {} cannot be read", id.0));
+                message.body = Body::default();
+                marks.settled.resize(marks.settled.len().max(index / 8 + 1), 0);
+                marks.settled[index / 8] |= 1 << (index % 8);
+            }
+            has_unsettled |= !marks.is_settled(index);
+            message.encode(&mut kept);
+        }
+        marks.notes = marks.notes.iter().copied().filter(|note| !marks.is_settled(note.index as usize)).collect();
+        if has_unsettled && self.census.count_run(lane, last, &kept, &marks) {
+            self.put(Column::Runs, &Key::run(lane, true, last).bytes, &kept)?;
+            if marks != Marks::default() {
+                self.put(Column::Runs, &Key::marks(lane, last).bytes, &record::encode(&marks))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the shared bodies that are still needed, and makes the catalog agree with the copy.
+    fn finish(self, report: &mut Report) -> Result<()> {
+        let census = &self.census;
+        for (&id, holders) in &census.holders {
+            let key = body_key(id);
+            let body = self.source.get(Column::Runs, &key.bytes)?;
+            self.put(
+                Column::Runs,
+                &key.bytes,
+                &body.ok_or_else(|| self.source.undecodable(Column::Runs, &key.bytes))?,
+            )?;
+            self.put(Column::Catalog, &Ledger::Holders.key(id.0), &record::encode(holders))?;
+        }
+        (report.queues, report.messages) = (census.queues.len() as u64, census.messages);
+        for id in census.orphans() {
+            let Some(vhost) = census.first_vhost else {
+                report.add(format!("the queue with id {} is lost, and no virtual host is left for its messages", id.0));
+                continue;
+            };
+            let name = format!("salvaged-{}", id.0);
+            report.add(format!("the queue with id {} is lost: its messages are in the new queue {name:?}", id.0));
+            report.queues += 1;
+            self.put_entry(Entry::Queue(Queue {
+                id,
+                vhost,
+                name,
+                auto_delete: false,
+                arguments: Vec::new(),
+                paused: false,
+            }))?;
+        }
+        for (stated, found) in census.corrections() {
+            report.add(census.describe(&stated, &found));
+            self.put_entry(Entry::Contents(found))?;
+        }
+        if census.last_id >= census.next_id && census.last_id > Id(0) {
+            self.put_entry(Entry::NextId(Id(census.last_id.0.saturating_add(1))))?;
+        }
+        Ok(())
+    }
+
+    fn put_entry(&self, entry: Entry) -> Result<()> {
+        self.put(Column::Catalog, &entry.key().bytes, &record::encode(&entry))
+    }
+
+    fn put(&self, column: Column, key: &[u8], value: &[u8]) -> Result<()> {
+        let mut batch = Batch::new(self.copy, key.len() + value.len());
+        batch.put(column, key, value);
+        batch.write().map(drop)
+    }
+}
+
+fn body_key(id: Id) -> Key {
+    Key::body(Owner { id, durable: true })
+}
