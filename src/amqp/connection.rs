@@ -1,0 +1,214 @@
+//! An open connection. One task polls its outputs, its socket and its timer, and waits on none of
+//! them alone, so a full socket never stops reading and paused reading never stops writing.
+
+use std::future::poll_fn;
+use std::io;
+use std::mem;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use dassie_codec::EncodeError;
+use dassie_codec::protocol::{AMQPClass, connection};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, Sleep, sleep_until};
+use tracing::{debug, error, info, warn};
+
+use super::decode::Fault;
+use super::farewell::Farewell;
+use super::outbox::Outbox;
+use super::reader::Reader;
+use super::transport::Transport;
+use super::watchdog::{Finding, Watchdog};
+use crate::engine::io::{Batch, Output};
+use crate::node::Session;
+
+/// How long a refusal may wait in the engine, behind the commands that came before it.
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// A task that has read this often lets the others run, the engine among them.
+const READS_PER_POLL: usize = 2;
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+enum End {
+    #[error("the broker closed it")]
+    Refused,
+    #[error("the client closed it")]
+    Closed,
+    #[error("the broker has stopped")]
+    Abandoned,
+    #[error("the client hung up without closing it")]
+    HungUp,
+    #[error("the client missed its heartbeats")]
+    MissedHeartbeats,
+    #[error("{0}")]
+    Failed(io::Error),
+    #[error("a reply cannot be sent: {0}")]
+    Unencodable(#[from] EncodeError),
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::HungUp } else { Self::Failed(error) }
+    }
+}
+
+/// What the timer is set for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Alarm {
+    Heartbeat,
+    CloseWatch,
+    Refusal,
+}
+
+pub struct Connection<S> {
+    stream: S,
+    session: Session,
+    outputs: UnboundedReceiver<Vec<Output>>,
+    reader: Reader,
+    outbox: Outbox,
+    watchdog: Watchdog,
+    alarm: Alarm,
+    had_outputs: bool,
+}
+
+impl<S: Transport> Connection<S> {
+    pub fn new(
+        stream: S,
+        (session, outputs): (Session, UnboundedReceiver<Vec<Output>>),
+        reader: Reader,
+        outbox: Outbox,
+        heartbeat_seconds: u16,
+    ) -> Self {
+        let watchdog = Watchdog::new(heartbeat_seconds, Instant::now());
+        Self { stream, session, outputs, reader, outbox, watchdog, alarm: Alarm::Heartbeat, had_outputs: false }
+    }
+
+    /// Serves the client, beginning with the bytes that it sent `ahead` of `connection.open-ok`.
+    /// Returns what is left to say, if anyone is listening.
+    pub async fn run(mut self, mut ahead: Vec<u8>) -> Option<Farewell<S>> {
+        let batch = self.reader.take(&mut ahead);
+        drop(ahead);
+        self.send(batch);
+
+        let mut timer = pin!(sleep_until(self.watchdog.deadline(false, Instant::now())));
+        let end = poll_fn(|context| match self.advance(timer.as_mut(), context) {
+            Ok(()) => Poll::Pending,
+            Err(end) => Poll::Ready(end),
+        })
+        .await;
+        match end {
+            End::Refused | End::Closed | End::Abandoned => {
+                debug!("connection ended: {end}");
+                let (Self { stream, reader, outbox, .. }, expects_answer) = (self, matches!(end, End::Refused));
+                return Some(Farewell { stream, decoder: reader.decoder, outbox, expects_answer });
+            }
+            End::HungUp | End::Failed(_) => info!("connection lost: {end}"),
+            End::MissedHeartbeats => warn!("connection dropped: {end}"),
+            End::Unencodable(_) => error!("connection dropped: {end}"),
+        }
+        None
+    }
+
+    /// Does all that can be done now, and leaves a waker with each thing that could not.
+    fn advance(&mut self, mut timer: Pin<&mut Sleep>, context: &mut Context<'_>) -> Result<(), End> {
+        self.take_outputs(context)?;
+        self.write(context)?;
+        self.read(context)?;
+        // After reading, so that a broker that was itself held up does not blame the client.
+        loop {
+            self.bring_alarm_forward(timer.as_mut());
+            if timer.as_mut().poll(context).is_pending() {
+                return Ok(());
+            }
+            let now = Instant::now();
+            self.check(now)?;
+            self.write(context)?;
+            let watch_closely = self.reader.needs_watching();
+            self.alarm = if watch_closely { Alarm::CloseWatch } else { Alarm::Heartbeat };
+            timer.as_mut().reset(self.watchdog.deadline(watch_closely, now));
+        }
+    }
+
+    fn take_outputs(&mut self, context: &mut Context<'_>) -> Result<(), End> {
+        while let Poll::Ready(outputs) = self.outputs.poll_recv(context) {
+            let outputs = outputs.ok_or(End::Abandoned)?;
+            self.had_outputs = true;
+            match outputs.iter().enumerate().find_map(|(index, output)| Some((index, ending(output)?))) {
+                None => self.outbox.push(&outputs)?,
+                Some((last, end)) => {
+                    self.outbox.push(&outputs[..=last])?;
+                    return Err(end);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, context: &mut Context<'_>) -> Result<(), End> {
+        // If the socket is full, it wakes this task when it has room.
+        let _ = self.outbox.poll_flush(&mut self.stream, context)?;
+        match self.outbox.take_written_weight() {
+            0 => {}
+            weight => self.session.written(weight),
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, context: &mut Context<'_>) -> Result<(), End> {
+        for _ in 0..READS_PER_POLL {
+            match self.reader.poll_read(&mut self.stream, context)? {
+                Poll::Ready(batch) => self.send(batch),
+                Poll::Pending => return Ok(()),
+            }
+        }
+        context.waker().wake_by_ref();
+        Ok(())
+    }
+
+    fn send(&self, batch: Option<Batch>) {
+        if let Some(batch) = batch {
+            self.session.send(batch);
+        }
+    }
+
+    fn bring_alarm_forward(&mut self, timer: Pin<&mut Sleep>) {
+        if self.alarm != Alarm::Refusal && self.reader.decoder.fault().is_some() {
+            self.alarm = Alarm::Refusal;
+            timer.reset(Instant::now() + REFUSAL_TIMEOUT);
+        } else if self.alarm == Alarm::Heartbeat && self.reader.needs_watching() {
+            self.alarm = Alarm::CloseWatch;
+            timer.reset(self.watchdog.deadline(true, Instant::now()));
+        }
+    }
+
+    fn check(&mut self, now: Instant) -> Result<(), End> {
+        if let Some(fault) = self.reader.decoder.fault() {
+            self.outbox.push_method(0, &fault.refusal().connection_close(fault.blame()))?;
+            return Err(End::Refused);
+        }
+        let reading = self.reader.report();
+        if reading.was_paused_throughout() && self.stream.has_hung_up() {
+            return Err(End::HungUp);
+        }
+        match self.watchdog.check(reading, mem::take(&mut self.had_outputs), now) {
+            Finding::HeartbeatDue if self.outbox.is_empty() => self.outbox.push_heartbeat(),
+            Finding::HeartbeatDue | Finding::Fine => {}
+            Finding::MissedHeartbeats => return Err(End::MissedHeartbeats),
+            Finding::TooSlow => {
+                let batch = self.reader.refuse(Fault::TooSlow);
+                self.send(batch);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ending(output: &Output) -> Option<End> {
+    let Output::Method { channel: 0, method } = output else { return None };
+    match **method {
+        AMQPClass::Connection(connection::AMQPMethod::Close(_)) => Some(End::Refused),
+        AMQPClass::Connection(connection::AMQPMethod::CloseOk(_)) => Some(End::Closed),
+        _ => None,
+    }
+}

@@ -1,0 +1,17 @@
+//! AMQP connections, a task each: bytes become the engine's commands, and its outputs become bytes.
+//!
+//! Nothing here knows which channels are open. What a connection finds wrong goes to the engine
+//! like any other command, so a refusal never overtakes the work that came before it.
+
+mod connection;
+mod decode;
+mod farewell;
+mod handshake;
+mod intake;
+mod outbox;
+mod reader;
+mod server;
+mod transport;
+mod watchdog;
+
+pub use server::{Limits, Server};
