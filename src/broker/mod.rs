@@ -1,0 +1,181 @@
+//! A whole broker: its node and its listeners, started and stopped in the right order.
+
+mod config;
+mod descriptors;
+mod memory;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use bytesize::ByteSize;
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio::task::{JoinError, JoinSet, spawn_blocking};
+use tracing::{info, warn};
+
+pub use self::config::Config;
+use self::descriptors::Descriptors;
+use self::memory::Budget;
+use crate::access::Access;
+use crate::net::{self, BindError, Listener, Stopping};
+use crate::node::{Node, NodeError, Options};
+use crate::{amqp, http};
+
+/// RabbitMQ's ceiling too.
+const MAX_MESSAGE_SIZE: ByteSize = ByteSize::mib(512);
+
+/// Why a broker could not start or had to stop. It prints as one line that names the cause.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Cause);
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error("memory-limit is {0}, but must be at least {least}", least = memory::MIN_LIMIT)]
+    TooLittleMemory(ByteSize),
+    #[error("max-message-size is {0}, but may be at most {MAX_MESSAGE_SIZE}")]
+    MessagesTooLarge(ByteSize),
+    #[error("max-message-size is {0}, but may be at most half of memory-limit, which is {1}")]
+    MessagesTooLargeForMemory(ByteSize, Budget),
+    #[error("{0} must be above zero")]
+    Zero(&'static str),
+    #[error("listen must name at least one address")]
+    NoListener,
+    #[error(transparent)]
+    Bind(BindError),
+    #[error("cannot create a temporary data directory: {0}")]
+    Temporary(io::Error),
+    #[error("{0}")]
+    Node(NodeError),
+    #[error("start-up was cut short: {0}")]
+    Interrupted(JoinError),
+}
+
+/// A running broker. End it with [`Broker::stop`]: dropping it cuts its clients off without a word.
+pub struct Broker {
+    listeners: JoinSet<()>,
+    stopping: watch::Sender<bool>,
+    node: Node,
+    amqp_addresses: Vec<SocketAddr>,
+    http_addresses: Vec<SocketAddr>,
+    /// Last, so that it outlives the store.
+    temporary: Option<TempDir>,
+}
+
+impl Broker {
+    /// Opens the data directory and begins to serve, on the current tokio runtime.
+    ///
+    /// Raises the process's soft limit on open files to its hard limit.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        Self::launch(config).await.map_err(Error)
+    }
+
+    async fn launch(config: Config) -> Result<Self, Cause> {
+        let budget = match config.memory_limit {
+            Some(bytes) => Budget::Given(ByteSize(bytes)),
+            None => Budget::detect(Path::new("/")),
+        };
+        validate(&config, budget)?;
+        let descriptors = Descriptors::claim();
+        // A taken port is found before the store is touched. Early clients wait in the backlog.
+        let amqp_listeners = net::bind_all(&config.listen).map_err(Cause::Bind)?;
+        let http_listeners = net::bind_all(&config.http).map_err(Cause::Bind)?;
+
+        let temporary = config.ephemeral.then(|| TempDir::with_prefix("dassie-"));
+        let temporary = temporary.transpose().map_err(Cause::Temporary)?;
+        let data_dir = temporary.as_ref().map_or(config.data_dir.as_path(), TempDir::path);
+        let options = Options {
+            data_dir: data_dir.to_owned(),
+            memory_limit: budget.limit().as_u64(),
+            disk_free_limit: config.disk_free_limit,
+            max_message_size: config.max_message_size,
+        };
+        let node = spawn_blocking(|| Node::start(options)).await.map_err(Cause::Interrupted)?.map_err(Cause::Node)?;
+
+        let limits = amqp::Limits {
+            max_connections: descriptors.amqp.min(config.max_connections as usize),
+            max_turned_away: descriptors.turned_away,
+            handshake_timeout: config.handshake_timeout,
+            max_message_bytes: config.max_message_size,
+        };
+        info!(path = %data_dir.display(), "data directory opened");
+        if config.ephemeral {
+            warn!("the broker is ephemeral: its queues and messages end with it");
+        }
+        info!("memory limit: {budget}");
+        info!(open_files = descriptors.limit, "connection limit: {}", limits.max_connections);
+
+        let (stopping, stopped) = Stopping::channel();
+        let amqp = amqp::Server::new(node.handle(), Access, limits, stopped.clone());
+        let http = http::Server::new(node.handle(), descriptors.http, stopped);
+        let mut listeners = JoinSet::new();
+        let amqp_addresses = spawn_each("AMQP", amqp_listeners, &mut listeners, |each| amqp.clone().serve(each));
+        let http_addresses = spawn_each("HTTP", http_listeners, &mut listeners, |each| http.clone().serve(each));
+        Ok(Self { listeners, stopping, node, amqp_addresses, http_addresses, temporary })
+    }
+
+    /// Where AMQP is served, with the real port where 0 was asked for. Never empty.
+    pub fn amqp_addresses(&self) -> &[SocketAddr] {
+        &self.amqp_addresses
+    }
+
+    /// Where HTTP is served, with the real port where 0 was asked for.
+    pub fn http_addresses(&self) -> &[SocketAddr] {
+        &self.http_addresses
+    }
+
+    /// Returns only if the store fails. The broker then confirms nothing more: drop it.
+    pub async fn failed(&mut self) -> Error {
+        Error(Cause::Node(self.node.failed().await))
+    }
+
+    /// Closes every client with 320 `CONNECTION_FORCED`, and then the store.
+    pub async fn stop(mut self) -> Result<(), Error> {
+        self.stopping.send_replace(true);
+        self.node.begin_shutdown();
+        while self.listeners.join_next().await.is_some() {}
+        let outcome = self.node.stop().await;
+        drop(self.temporary);
+        outcome.map_err(|error| Error(Cause::Node(error)))
+    }
+}
+
+fn spawn_each<F>(
+    protocol: &str,
+    listeners: Vec<Listener>,
+    tasks: &mut JoinSet<()>,
+    serve: impl Fn(Listener) -> F,
+) -> Vec<SocketAddr>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let addresses = listeners.iter().map(|listener| listener.address).collect();
+    for listener in listeners {
+        info!(address = %listener.address, "listening for {protocol}");
+        tasks.spawn(serve(listener));
+    }
+    addresses
+}
+
+fn validate(config: &Config, budget: Budget) -> Result<(), Cause> {
+    let message_size = ByteSize(config.max_message_size);
+    let zero = [
+        ("max-message-size", config.max_message_size == 0),
+        ("max-connections", config.max_connections == 0),
+        ("handshake-timeout", config.handshake_timeout.is_zero()),
+    ];
+    if let Some((name, _)) = zero.into_iter().find(|&(_, is_zero)| is_zero) {
+        Err(Cause::Zero(name))
+    } else if config.listen.is_empty() {
+        Err(Cause::NoListener)
+    } else if budget.limit() < memory::MIN_LIMIT {
+        Err(Cause::TooLittleMemory(budget.limit()))
+    } else if message_size > MAX_MESSAGE_SIZE {
+        Err(Cause::MessagesTooLarge(message_size))
+    } else if message_size.0 > budget.limit().0 / 2 {
+        Err(Cause::MessagesTooLargeForMemory(message_size, budget))
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! The command line: a file for each subcommand.
+
+mod check;
+mod logging;
+mod serve;
+mod settings;
+mod values;
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+/// The status that clap exits with for a bad flag. A bad variable or key gets the same.
+const USAGE_STATUS: u8 = 2;
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+/// An AMQP 0-9-1 message broker that syncs before it confirms
+#[derive(Parser)]
+#[command(name = "dassie", version, max_term_width = 100)]
+enum Cli {
+    Serve(serve::Serve),
+    Check(check::Check),
+}
+
+/// The `dassie` binary.
+pub fn main() -> ExitCode {
+    let matches = match settings::resolve(Cli::command()) {
+        Ok(matches) => matches,
+        Err(error) => {
+            complain(&error);
+            return ExitCode::from(USAGE_STATUS);
+        }
+    };
+    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
+        Cli::Serve(serve) => serve.run(),
+        Cli::Check(check) => check.run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            complain(&*error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn complain(error: &dyn Error) {
+    // Once there is a log, whatever reads it expects every line in its format.
+    if tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{error}");
+    } else {
+        let _ = writeln!(io::stderr(), "error: {}", logging::OneLine(error));
+    }
+}

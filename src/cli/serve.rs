@@ -1,0 +1,172 @@
+//! `dassie serve`
+
+use std::net::SocketAddr;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::thread::available_parallelism;
+use std::time::Duration;
+use std::{io, process};
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, Command};
+use tokio::runtime;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::{info, warn};
+
+use super::{Outcome, logging, settings, values};
+use crate::{Broker, Config};
+
+/// What one `HOST:PORT` resolves to. Under its own name, clap takes it for a single value.
+type Addresses = Vec<SocketAddr>;
+
+/// Run the broker
+///
+/// Every flag is also a DASSIE_* variable and a key of the --config file. A flag wins over a
+/// variable, and a variable over the file.
+#[derive(Args)]
+pub struct Serve {
+    /// A TOML file whose keys are these flags' names
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where queues and messages are stored; created if it is missing
+    #[arg(long, value_name = "DIR", default_value_os_t = Config::default().data_dir)]
+    data_dir: PathBuf,
+
+    /// Use a temporary directory instead of --data-dir, and remove it on exit
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    ephemeral: Option<bool>,
+
+    /// An address for AMQP clients; may be repeated; port 0 picks a free port
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
+    #[arg(default_values = Config::default().listen.iter().map(ToString::to_string))]
+    listen: Vec<Addresses>,
+
+    /// An address for HTTP, which serves /healthz; may be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
+    #[arg(default_values = Config::default().http.iter().map(ToString::to_string))]
+    http: Vec<Addresses>,
+
+    /// The memory budget, at least 64MiB [default: 40% of the cgroup's or the machine's memory]
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
+    memory_limit: Option<u64>,
+
+    /// Publishers wait while less than this is free on the disk
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
+    #[arg(default_value = values::size_text(Config::default().disk_free_limit))]
+    disk_free_limit: u64,
+
+    /// The largest message body
+    #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
+    #[arg(default_value = values::size_text(Config::default().max_message_size))]
+    max_message_size: u64,
+
+    /// The most AMQP connections at once; the limit on open files may lower it
+    #[arg(long, value_name = "COUNT", help_heading = "Limits")]
+    #[arg(default_value_t = Config::default().max_connections)]
+    max_connections: u32,
+
+    /// How long a client may take to log in and open a virtual host
+    #[arg(long, value_name = "DURATION", value_parser = values::duration, help_heading = "Limits")]
+    #[arg(default_value = humantime::format_duration(Config::default().handshake_timeout).to_string())]
+    handshake_timeout: Duration,
+
+    /// How log lines are written to standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", ignore_case = true, help_heading = "Logging")]
+    log_format: logging::Format,
+
+    /// The least severe events that are logged
+    #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true, help_heading = "Logging")]
+    log_level: logging::Level,
+}
+
+impl Serve {
+    pub fn run(self) -> Outcome {
+        logging::start(self.log_format, self.log_level);
+        for (found, meant) in settings::misspelt_variables(&Self::augment_args(Command::new("serve"))) {
+            warn!("the variable {found} is ignored; did you mean {meant}?");
+        }
+        // The storage thread needs a core to itself: every confirm waits for it.
+        let workers = available_parallelism().map_or(1, NonZero::get).saturating_sub(1).max(1);
+        let runtime = runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+        let outcome = runtime.block_on(serve(self.into_config()));
+        runtime.shutdown_background();
+        outcome
+    }
+
+    fn into_config(self) -> Config {
+        Config {
+            data_dir: self.data_dir,
+            ephemeral: self.ephemeral.unwrap_or_default(),
+            listen: self.listen.concat(),
+            http: self.http.concat(),
+            memory_limit: self.memory_limit,
+            disk_free_limit: self.disk_free_limit,
+            max_message_size: self.max_message_size,
+            max_connections: self.max_connections,
+            handshake_timeout: self.handshake_timeout,
+        }
+    }
+}
+
+async fn serve(config: Config) -> Outcome {
+    // First, so that a signal during start-up leads to an orderly stop as well.
+    let mut signals = Signals::catch()?;
+    let mut broker = Broker::start(config).await?;
+    // Testcontainers waits for these words.
+    info!(version = env!("CARGO_PKG_VERSION"), "Server startup complete");
+    tokio::select! {
+        error = broker.failed() => return Err(error.into()),
+        name = signals.next() => info!("stopping on {name}"),
+    }
+    tokio::select! {
+        outcome = broker.stop() => outcome?,
+        name = signals.next() => {
+            // Whatever was confirmed is on disk already. Unwinding could wait for a stuck disk.
+            warn!("exiting at once on a second {name}");
+            process::exit(1);
+        }
+    }
+    info!("stopped");
+    Ok(())
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn catch() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) -> &'static str {
+        tokio::select! {
+            _ = self.terminate.recv() => "SIGTERM",
+            _ = self.interrupt.recv() => "SIGINT",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches;
+
+    use super::*;
+
+    #[test]
+    fn no_flags_give_the_librarys_defaults() {
+        let matches = Serve::augment_args(Command::new("serve")).get_matches_from(["serve"]);
+        assert_eq!(Serve::from_arg_matches(&matches).unwrap().into_config(), Config::default());
+    }
+
+    #[test]
+    fn the_manual_names_every_flag() {
+        let manual = include_str!("../../docs/configuration.md");
+        for flag in Serve::augment_args(Command::new("serve")).get_arguments().filter_map(|each| each.get_long()) {
+            assert!(manual.contains(&format!("| `--{flag}")), "--{flag}");
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Makes every flag of `serve` a `DASSIE_*` variable and a key of the TOML file as well.
+//!
+//! The flags are the one definition. The file's values become their defaults, so clap's own order
+//! applies: flag, variable, file, built-in default.
+
+use std::error::Error;
+use std::ffi::OsStr;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use toml::de::{DeTable, DeValue};
+
+const SUBCOMMAND: &str = "serve";
+const CONFIG: &str = "config";
+const VARIABLE_PREFIX: &str = "DASSIE_";
+const MAX_FILE_BYTES: u64 = 1024 * 1024;
+/// How many edits apart a name may be from the one that was probably meant.
+const MAX_TYPO_DISTANCE: usize = 2;
+
+/// A flag with the values that the file gives it.
+type Setting<'a> = (&'a Arg, Vec<String>);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("{name}: {problem}")]
+    Variable { name: String, problem: String },
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{}, line {line}: {problem}", path.display())]
+    File { path: PathBuf, line: usize, problem: String },
+}
+
+/// Parses the process's arguments. For `--help` or a bad flag, clap prints its text and exits.
+pub fn resolve(plain: Command) -> Result<ArgMatches, SettingsError> {
+    let serve = plain.find_subcommand(SUBCOMMAND).expect("serve is a subcommand").clone();
+    let command = plain.clone().mut_subcommand(SUBCOMMAND, |serve| serve.mut_args(with_variable));
+    let matches = command.clone().try_get_matches();
+    if matches.is_err() && plain.try_get_matches().is_ok() {
+        // clap would blame a flag that nobody gave.
+        check_variables(&serve)?;
+    }
+    let matches = matches.unwrap_or_else(|error| error.exit());
+    let Some(path) = matches.subcommand_matches(SUBCOMMAND).and_then(|serve| serve.get_one::<PathBuf>(CONFIG)) else {
+        return Ok(matches);
+    };
+
+    let text = read(path).map_err(|cause| SettingsError::Unreadable { path: path.clone(), cause })?;
+    let defaults = parse(&text, &serve).map_err(|(offset, problem)| SettingsError::File {
+        path: path.clone(),
+        line: 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count(),
+        problem,
+    })?;
+    let with_defaults = |serve| {
+        let set = |serve: Command, (flag, values): Setting<'_>| {
+            serve.mut_arg(flag.get_id(), |flag| flag.default_values(values))
+        };
+        defaults.into_iter().fold(serve, set)
+    };
+    Ok(command.mut_subcommand(SUBCOMMAND, with_defaults).get_matches())
+}
+
+/// Unknown `DASSIE_*` variables that are close to a known one, each with that one. Others are none
+/// of our business: Kubernetes sets `DASSIE_PORT` and more for a service named `dassie`.
+pub fn misspelt_variables(serve: &Command) -> Vec<(String, String)> {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names
+        .filter_map(|name| {
+            let meant = variable(closest(serve, &as_flag_name(name.strip_prefix(VARIABLE_PREFIX)?))?);
+            (meant != name).then_some((name, meant))
+        })
+        .collect()
+}
+
+fn long(flag: &Arg) -> &str {
+    flag.get_long().unwrap_or_default()
+}
+
+fn variable(flag: &Arg) -> String {
+    format!("{VARIABLE_PREFIX}{}", long(flag).to_uppercase().replace('-', "_"))
+}
+
+fn as_flag_name(key: &str) -> String {
+    key.to_lowercase().replace('_', "-")
+}
+
+fn with_variable(flag: Arg) -> Arg {
+    let name = variable(&flag);
+    flag.env(name).hide_env_values(true)
+}
+
+fn closest<'a>(serve: &'a Command, name: &str) -> Option<&'a Arg> {
+    let distances = serve.get_arguments().map(|flag| (strsim::damerau_levenshtein(name, long(flag)), flag));
+    let (distance, flag) = distances.min_by_key(|&(distance, _)| distance)?;
+    (distance <= MAX_TYPO_DISTANCE).then_some(flag)
+}
+
+fn check_variables(serve: &Command) -> Result<(), SettingsError> {
+    for flag in serve.get_arguments() {
+        let name = variable(flag);
+        if let Some(value) = env::var_os(&name) {
+            check_value(flag, &value).map_err(|problem| SettingsError::Variable { name, problem })?;
+        }
+    }
+    Ok(())
+}
+
+/// Tries a value on the flag's own parser.
+fn check_value(flag: &Arg, value: &OsStr) -> Result<(), String> {
+    let argument = [OsStr::new(&format!("--{}=", long(flag))), value].join(OsStr::new(""));
+    let alone = Command::new(SUBCOMMAND).no_binary_name(true).arg(flag.clone());
+    let Err(error) = alone.try_get_matches_from([argument]) else { return Ok(()) };
+    let choices = flag.get_possible_values();
+    let reason = match error.source() {
+        Some(cause) => cause.to_string(),
+        None if choices.is_empty() => "expected a value".to_owned(),
+        None => {
+            let shown = choices.iter().filter(|choice| !choice.is_hide_set());
+            format!("expected one of {}", shown.map(|choice| choice.get_name()).collect::<Vec<_>>().join(", "))
+        }
+    };
+    Err(format!("invalid value '{}': {reason}", value.display()))
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8, which TOML must be"))
+}
+
+/// The values that the file gives each flag, or the offset of its first problem.
+fn parse<'a>(text: &str, serve: &'a Command) -> Result<Vec<Setting<'a>>, (usize, String)> {
+    let table = DeTable::parse(text)
+        .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().to_owned()))?;
+    let mut entries: Vec<_> = table.get_ref().iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+
+    let mut defaults: Vec<Setting<'_>> = Vec::new();
+    for (key, value) in entries {
+        let (offset, key) = (key.span().start, key.get_ref());
+        let flag = flag_for(serve, key).map_err(|problem| (offset, problem))?;
+        if defaults.iter().any(|(earlier, _)| earlier.get_id() == flag.get_id()) {
+            return Err((offset, format!("'{}' is set twice", long(flag))));
+        }
+        let values = values_for(flag, value.get_ref()).map_err(|problem| (offset, format!("{key}: {problem}")))?;
+        defaults.push((flag, values));
+    }
+    Ok(defaults)
+}
+
+fn flag_for<'a>(serve: &'a Command, key: &str) -> Result<&'a Arg, String> {
+    let name = as_flag_name(key);
+    match closest(serve, &name) {
+        Some(_) if name == CONFIG => Err("one configuration file cannot name another".to_owned()),
+        Some(flag) if long(flag) == name => Ok(flag),
+        Some(flag) => Err(format!("unknown key '{key}'; did you mean '{}'?", long(flag))),
+        None => Err(format!("unknown key '{key}'; the keys are the flags in 'dassie serve --help'")),
+    }
+}
+
+fn values_for(flag: &Arg, value: &DeValue<'_>) -> Result<Vec<String>, String> {
+    let items = match value {
+        DeValue::Array(items) if matches!(flag.get_action(), ArgAction::Append) => {
+            items.iter().map(|item| item.get_ref()).collect()
+        }
+        single => vec![single],
+    };
+    let text_of = |item: &DeValue<'_>| {
+        let text = match item {
+            DeValue::String(text) => text.to_string(),
+            DeValue::Integer(number) => number.to_string(),
+            DeValue::Boolean(truth) => truth.to_string(),
+            other => return Err(format!("expected a string, an integer or a boolean, found {}", other.type_str())),
+        };
+        check_value(flag, text.as_ref()).map(|()| text)
+    };
+    items.into_iter().map(text_of).collect()
+}
