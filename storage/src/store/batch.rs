@@ -115,8 +115,12 @@ impl<'a> Batch<'a> {
         if self.database.access == Access::Scratch {
             options.disable_wal(true);
         } else {
-            self.batch.single_delete(Ledger::Stamps.key(self.books.stamp));
-            self.batch.put(Ledger::Stamps.key(self.books.stamp + 1), NOTHING);
+            let catalog = self.database.handle(Column::Catalog);
+            match self.books.stamp {
+                0 => self.batch.put_cf(catalog, Ledger::Origin.key(0), NOTHING),
+                previous => self.batch.single_delete_cf(catalog, Ledger::Stamps.key(previous)),
+            }
+            self.batch.put_cf(catalog, Ledger::Stamps.key(self.books.stamp + 1), NOTHING);
         }
         self.database.db.write_opt(self.batch, &options).context("write to", &self.database.path)?;
         self.books.stamp += 1;

@@ -63,7 +63,6 @@ impl BlobFile {
         let mut file = BufReader::with_capacity(1 << 18, File::open(&self.path)?);
         let mut expected = [0; HEADER_BYTES as usize];
         expected[..8].copy_from_slice(&MAGIC_AND_VERSION);
-        // Columns are created in this order, so this is the family's id.
         expected[8] = self.column as u8;
         if array(&mut file)? != expected {
             return Ok(Some(0));
@@ -114,6 +113,6 @@ fn checksum(mut bytes: impl BufRead) -> io::Result<u32> {
 }
 
 /// How RocksDB stores a checksum.
-fn masked(checksum: u32) -> [u8; 4] {
+pub(super) fn masked(checksum: u32) -> [u8; 4] {
     checksum.rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }

@@ -20,21 +20,24 @@ use super::tuning::{self, Budget};
 use super::{blob_files, ledger};
 use crate::Family;
 
+/// A column family. Its position here is its id in RocksDB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(index_only)]
 pub(super) enum Column {
     #[n(0)]
-    Catalog,
-    #[n(1)]
     Runs,
-    #[n(2)]
+    #[n(1)]
     Shelf,
-    #[n(3)]
+    #[n(2)]
     Index,
+    /// Holds the stamps. It is last, because a recovery tells the manifest of one column after
+    /// another, and a manifest cut short must lose the latest stamp before it loses anything else.
+    #[n(3)]
+    Catalog,
 }
 
 impl Column {
-    pub const ALL: [Self; 4] = [Self::Catalog, Self::Runs, Self::Shelf, Self::Index];
+    pub const ALL: [Self; 4] = [Self::Runs, Self::Shelf, Self::Index, Self::Catalog];
 
     pub fn of(family: Family) -> Self {
         match family {
@@ -47,10 +50,10 @@ impl Column {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Catalog => "default",
-            Self::Runs => "runs",
+            Self::Runs => "default",
             Self::Shelf => "shelf",
             Self::Index => "index",
+            Self::Catalog => "catalog",
         }
     }
 }
@@ -180,7 +183,7 @@ fn logger(complaint: Arc<OnceLock<String>>) -> InfoLogger {
 /// A key as people can search for it.
 pub(super) fn describe(column: Column, key: &[u8]) -> String {
     let digits: String = key.iter().take(40).map(|byte| format!("{byte:02x}")).collect();
-    format!("{}/{digits}", column.name())
+    format!("{column:?}/{digits}")
 }
 
 /// Moves only when asked for the next entry, because each move reads a value that may be huge.

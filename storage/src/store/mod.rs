@@ -8,6 +8,7 @@ mod blob_files;
 mod database;
 mod directory;
 mod error;
+mod expiry;
 mod janitor;
 mod ledger;
 mod reader;

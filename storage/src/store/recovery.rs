@@ -8,12 +8,13 @@ use std::path::Path;
 
 use rocksdb::{ReadOptions, properties};
 
+use super::blob_files;
 use super::database::{Access, Column, Database};
 use super::directory::{self, Directory};
 use super::error::{Context, Result, StoreError};
+use super::ledger::{self, Ledger};
 use super::tuning::Budget;
 use super::witness::Witness;
-use super::{blob_files, ledger};
 
 /// How much of each column a start reads. Damage beyond is found when it is read, or by `check`.
 const SAMPLE_BYTES: usize = 8 << 20;
@@ -72,8 +73,9 @@ pub(super) fn file_faults(database: &Database) -> Result<Vec<StoreError>> {
 /// Fails unless every write up to `synced` was recovered.
 pub(super) fn verify_history(database: &Database, synced: u64) -> Result<()> {
     let stamps = ledger::stamps(database)?;
-    let reached = stamps.first().copied().unwrap_or(0);
-    if stamps.len() <= 1 && reached >= synced {
+    let has_origin = database.get(Column::Catalog, &Ledger::Origin.key(0))?.is_some();
+    let reached = stamps.first().copied().filter(|_| has_origin).unwrap_or(0);
+    if stamps.len() == usize::from(has_origin) && reached >= synced {
         return Ok(());
     }
     let first_log = database.number(Column::Catalog, properties::MIN_LOG_NUMBER_TO_KEEP)?;

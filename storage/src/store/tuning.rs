@@ -1,14 +1,12 @@
 //! RocksDB's options, and how the memory budget is divided.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use rocksdb::{
-    BlockBasedIndexType, BlockBasedOptions, Cache, CompactionDecision, DBCompressionType, DBRecoveryMode,
-    LruCacheOptions, Options, WriteBufferManager,
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LruCacheOptions, Options,
+    WriteBufferManager,
 };
 
 use super::database::{Access, Column};
-use crate::{UnixMillis, record};
+use super::expiry::Expiry;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -124,7 +122,7 @@ pub(super) fn column_options(budget: &Budget, access: Access, column: Column) ->
             tables.set_partition_filters(true);
             options.set_memtable_whole_key_filtering(true);
             options.set_memtable_prefix_bloom_ratio(0.03);
-            options.set_compaction_filter("deadline", drop_expired);
+            options.set_compaction_filter_factory(Expiry::as_of_now());
             options.set_periodic_compaction_seconds(INDEX_COMPACTION_SECONDS);
         }
     }
@@ -135,15 +133,4 @@ pub(super) fn column_options(budget: &Budget, access: Access, column: Column) ->
     }
     options.set_block_based_table_factory(&tables);
     options
-}
-
-fn drop_expired(_level: u32, _key: &[u8], value: &[u8]) -> CompactionDecision {
-    match record::deadline(value) {
-        Some(deadline) if deadline <= now() => CompactionDecision::Remove,
-        _ => CompactionDecision::Keep,
-    }
-}
-
-pub(super) fn now() -> UnixMillis {
-    UnixMillis(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }

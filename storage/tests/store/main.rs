@@ -1,4 +1,9 @@
 //! Tests of the store through its public interface, on real files.
 
+mod crashes;
+mod damage;
+mod opening;
 mod reading;
+mod repair;
+mod space;
 mod support;

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use dassie_storage::catalog::{Contents, Entry, Lane, Queue, Vhost};
 use dassie_storage::{
     Answer, Body, Change, Commit, Id, Key, LaneId, Message, Options, Owner, Read, Store, StoreError, StoredRun,
+    UnixMillis, record,
 };
 
 pub const MIB: usize = 1 << 20;
@@ -110,4 +112,73 @@ pub fn disk_bytes(dir: &Path) -> u64 {
 
 pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     files(dir).into_iter().map(|file| (file.clone(), fs::read(file).unwrap())).collect()
+}
+
+pub fn copy_tree(from: &Path, to: &Path) {
+    for (file, bytes) in contents(from) {
+        let copy = to.join(file.strip_prefix(from).unwrap());
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::write(copy, bytes).unwrap();
+    }
+}
+
+/// The durable database's files whose names contain `part`, oldest first.
+pub fn database_files(dir: &Path, part: &str) -> Vec<PathBuf> {
+    files(&dir.join("db")).into_iter().filter(|file| name(file).contains(part)).collect()
+}
+
+pub fn largest(dir: &Path, part: &str) -> PathBuf {
+    database_files(dir, part).into_iter().max_by_key(|file| size(file)).unwrap()
+}
+
+pub fn name(file: &Path) -> &str {
+    file.file_name().unwrap().to_str().unwrap()
+}
+
+pub fn size(file: &Path) -> usize {
+    file.metadata().unwrap().len() as usize
+}
+
+pub fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(file).unwrap();
+    change(&mut bytes);
+    fs::write(file, bytes).unwrap();
+}
+
+pub fn flip(file: &Path, offset: usize) {
+    edit(file, |bytes| bytes[offset] ^= 1 << (offset % 8));
+}
+
+/// What the catalog says of queue 1 when it holds these runs, each made by [`put_run`].
+pub fn put_contents(tail: u64, count: u64, body_bytes: u64) -> Change {
+    let lanes = vec![Lane { tail, count, body_bytes, ..Lane::default() }];
+    Entry::Contents(Contents { owner: LANE.queue, lanes, ..Contents::default() }).put()
+}
+
+pub fn put_queue(id: u64) -> Change {
+    let (id, name) = (Id(id), format!("q{id}"));
+    Entry::Queue(Queue { id, vhost: Id(50), name, auto_delete: false, arguments: Vec::new(), paused: false }).put()
+}
+
+pub fn put_vhost() -> [Change; 2] {
+    [Entry::NextId(Id(100)).put(), Entry::Vhost(Vhost { id: Id(50), name: "/".into() }).put()]
+}
+
+pub const SAMPLE_RUNS: u64 = 300;
+
+/// A consistent store with every kind of file: small runs in a table, large ones in a blob file,
+/// and the last hundred in the log.
+pub fn write_sample(dir: &Path) {
+    let mut body_bytes = 0;
+    for runs in [0..200, 200..SAMPLE_RUNS] {
+        let store = open(dir);
+        write(&store, put_vhost().into_iter().chain([put_queue(1)]));
+        for last in runs {
+            let size = if last % 10 == 5 { 4000 } else { 400 };
+            body_bytes += size as u64;
+            let seen = Key::seen(durable(1), &last.to_be_bytes());
+            let seen = Change::Put(seen, record::encode_until(UnixMillis::NEVER, &record::Seen));
+            write_unsynced(&store, [put_run(LANE, last, size), seen, put_contents(last + 1, last + 1, body_bytes)]);
+        }
+    }
 }

@@ -3,6 +3,7 @@
 mod census;
 mod check;
 mod salvage;
+mod stand_in;
 mod walk;
 
 use std::fmt;

@@ -1,23 +1,22 @@
 //! Copies what is readable in a damaged data directory into a new, consistent one.
 
-use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use super::census::Census;
 use super::check::{check_files, discarded, marks, visit};
+use super::stand_in::StandIn;
 use super::walk::walk;
 use super::{MEMORY_BYTES, Report};
 use crate::catalog::{Entry, Queue};
 use crate::key::Kind;
 use crate::store::batch::Batch;
 use crate::store::database::{Access, Column, Database};
-use crate::store::directory::{self, Directory};
-use crate::store::error::{Context, Result, StoreError};
+use crate::store::directory::Directory;
+use crate::store::error::Result;
 use crate::store::ledger::{self, Ledger};
+use crate::store::reader;
 use crate::store::tuning::Budget;
 use crate::store::witness::Witness;
-use crate::store::{reader, recovery};
 use crate::{Body, Id, Key, LaneId, Marks, Messages, Owner, record};
 
 /// Leaves `dir` as it is. The report counts what `new_dir` holds, and its problems say what was lost.
@@ -25,19 +24,12 @@ use crate::{Body, Id, Key, LaneId, Marks, Messages, Owner, record};
 pub fn salvage(dir: &Path, new_dir: &Path) -> Result<Report> {
     let mut report = Report::default();
     let directory = visit(dir, &mut report)?;
-    let target = Directory::claim_empty(new_dir)?;
     let budget = Budget::new(MEMORY_BYTES);
-    let stand_in = target.path.join("source");
-    let source = match recovery::manifest(&directory.database()) {
-        Ok(_) => directory.database(),
-        Err(error) => {
-            report.add(error);
-            link_with_newest_manifest(&directory.database(), &stand_in)?;
-            stand_in.clone()
-        }
-    };
-    let source = recovery::inspect(&source, &budget, Access::Salvage)?;
+    let stand_in = StandIn::new(&directory.database(), &mut report)?;
+    let source = stand_in.open(&budget)?;
+    let target = Directory::claim_empty(new_dir)?;
     check_files(&directory, &source, &mut report)?;
+    let source = stand_in.without_broken_tables(source, &budget, &mut report)?;
 
     let copy = Database::open(&target.database(), &budget, Access::Create)?;
     let mut copier = Copier { source: &source, copy: &copy, census: Census::default() };
@@ -52,22 +44,9 @@ pub fn salvage(dir: &Path, new_dir: &Path) -> Result<Report> {
 
     copy.flush()?;
     Witness::open(target.witness(), copy.books.lock().stamp)?;
-    directory::remove_tree(&stand_in)?;
     target.finish_store()?;
+    report.problems.iter_mut().for_each(|problem| *problem = stand_in.rename(problem));
     Ok(report)
-}
-
-/// Makes a directory of links that has the `CURRENT` file which the database lacks.
-fn link_with_newest_manifest(database: &Path, stand_in: &Path) -> Result<()> {
-    let files = directory::list(&std::path::absolute(database).context("read", database)?)?;
-    let names = || files.iter().filter_map(|file| Some((file, file.file_name()?.to_str()?)));
-    let manifest = names().rfind(|(_, name)| name.starts_with("MANIFEST-"));
-    let (_, manifest) = manifest.ok_or_else(|| StoreError::damaged(database, "no MANIFEST file is left"))?;
-    fs::create_dir(stand_in).context("create", stand_in)?;
-    for (file, name) in names().filter(|(_, name)| *name != "CURRENT") {
-        symlink(file, stand_in.join(name)).context("write to", stand_in)?;
-    }
-    fs::write(stand_in.join("CURRENT"), format!("{manifest}\n")).context("write to", stand_in)
 }
 
 struct Copier<'a> {

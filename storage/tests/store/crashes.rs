@@ -1,0 +1,78 @@
+//! Whatever a crash does to unsynced writes, the store opens with all that was synced.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use tempfile::tempdir;
+
+use crate::support::*;
+
+#[test]
+fn an_unsynced_tail_may_be_cut_zeroed_or_garbled() {
+    let dir = tempdir().unwrap();
+    let store = open(dir.path());
+    write(&store, [put_run(LANE, 0, 5000)]);
+    let log = largest(dir.path(), ".log");
+    let (synced, witness) = (size(&log), fs::read(dir.path().join("SYNCED")).unwrap());
+    (1..6).for_each(|last| write_unsynced(&store, [put_run(LANE, last, 20_000)]));
+    drop(store);
+    fs::write(dir.path().join("SYNCED"), witness).unwrap();
+
+    let mut dice = fastrand::Rng::with_seed(3);
+    for round in 0..24 {
+        let copy = tempdir().unwrap();
+        copy_tree(dir.path(), copy.path());
+        edit(&copy.path().join("db").join(name(&log)), |bytes| {
+            let from = if round < 4 { synced } else { dice.usize(synced..bytes.len()) };
+            let to = (from + 4096).min(bytes.len());
+            match round % 4 {
+                0 => bytes.truncate(from),
+                1 => bytes[from..].fill(0),
+                2 => bytes[from..to].fill(0),
+                _ => dice.fill(&mut bytes[from..]),
+            }
+        });
+
+        let found = lasts(&open(copy.path()), LANE);
+
+        assert!(!found.is_empty() && found.iter().copied().eq(0..found.len() as u64), "round {round}: {found:?}");
+    }
+}
+
+const VICTIM_DIR: &str = "DASSIE_TEST_VICTIM_DIR";
+const WINDOW: u64 = 40;
+
+#[test]
+fn every_synced_write_survives_a_kill_while_logs_are_being_recycled() {
+    // The test runs itself as the process to kill.
+    if let Some(dir) = std::env::var_os(VICTIM_DIR) {
+        let store = open(dir.as_ref());
+        for last in lasts(&store, LANE).pop().map_or(0, |last| last + 1).. {
+            let put = put_run(LANE, last, fastrand::Rng::with_seed(last).usize(8..200_000));
+            write(&store, last.checked_sub(WINDOW).map(|old| delete_run(LANE, old)).into_iter().chain([put]));
+            println!("synced {last}");
+        }
+    }
+    let dir = tempdir().unwrap();
+    let mut dice = fastrand::Rng::with_seed(5);
+    for _ in 0..12 {
+        let mut victim = Command::new(std::env::current_exe().unwrap())
+            .args(["every_synced_write_survives_a_kill", "--nocapture"])
+            .env(VICTIM_DIR, dir.path())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let lines = BufReader::new(victim.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let mut synced = lines.filter_map(|line| line.strip_prefix("synced ")?.parse::<u64>().ok());
+        let seen = synced.nth(dice.usize(40..250)).unwrap();
+        victim.kill().unwrap();
+        victim.wait().unwrap();
+
+        let found = lasts(&open(dir.path()), LANE);
+
+        let last = *found.last().unwrap();
+        assert!(last >= synced.last().unwrap_or(seen));
+        assert_eq!(found, (last + 1 - WINDOW..=last).collect::<Vec<_>>());
+    }
+}

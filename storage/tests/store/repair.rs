@@ -1,0 +1,126 @@
+//! `check` and `salvage`.
+
+use std::fs;
+use std::path::Path;
+
+use dassie_storage::catalog::{Contents, Entry, Lane, Queue};
+use dassie_storage::{Change, Id, Key, Marks, Report, StoreError, check, record, salvage};
+use tempfile::tempdir;
+
+use crate::support::*;
+
+/// Salvages a damaged directory, and returns the report and the runs of a copy that is sound.
+#[track_caller]
+fn salvaged(dir: &Path) -> (Report, Vec<u64>) {
+    let (before, copy) = (contents(dir), tempdir().unwrap());
+    let report = salvage(dir, copy.path()).unwrap();
+    assert!(contents(dir) == before, "salvage changed its source");
+    assert_eq!(check(copy.path()).unwrap(), Report { problems: Vec::new(), ..report });
+    (report, lasts(&open(copy.path()), LANE))
+}
+
+fn mentions(report: &Report, text: &str) -> bool {
+    report.problems.iter().any(|problem| problem.contains(text))
+}
+
+#[test]
+fn a_sound_directory_has_no_problems_and_is_copied_whole() {
+    let dir = tempdir().unwrap();
+    write_sample(dir.path());
+    let sound = Report { queues: 1, messages: SAMPLE_RUNS, problems: Vec::new() };
+
+    assert_eq!(check(dir.path()).unwrap(), sound);
+    assert_eq!(salvaged(dir.path()), (sound, (0..SAMPLE_RUNS).collect()));
+}
+
+#[test]
+fn an_empty_or_missing_directory_is_an_error_and_stays_so() {
+    let dir = tempdir().unwrap();
+
+    assert_eq!(check(dir.path()), Err(StoreError::NoData(dir.path().into())));
+    assert!(check(&dir.path().join("absent")).is_err());
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn wrong_counts_are_found_and_corrected() {
+    let dir = tempdir().unwrap();
+    write_sample(dir.path());
+    let settled = record::encode(&Marks { settled: vec![1], notes: Vec::new() });
+    write(&open(dir.path()), [delete_run(LANE, 7), Change::Put(Key::marks(LANE, 8), settled)]);
+
+    assert_eq!(
+        check(dir.path()).unwrap().problems,
+        ["queue \"q1\": the catalog counts 300 messages, but 298 can be read"]
+    );
+    assert_eq!(salvaged(dir.path()).1.len(), 298);
+}
+
+#[test]
+fn a_record_that_does_not_decode_is_found_and_left_out() {
+    let dir = tempdir().unwrap();
+    write_sample(dir.path());
+    let keys = [Key::run(LANE, true, 7), Key::producer(durable(1), b"p"), Queue::key(Id(2))];
+    write(&open(dir.path()), keys.map(|key| Change::Put(key, vec![1; 9].into())));
+
+    let problems = check(dir.path()).unwrap().problems;
+
+    assert_eq!(problems.iter().filter(|problem| problem.contains("cannot be decoded")).count(), 3, "{problems:?}");
+    assert_eq!(salvaged(dir.path()).1.len(), 299);
+}
+
+#[test]
+fn salvage_goes_round_damage_and_loses_only_what_it_touches() {
+    // A run in a blob file, a block of a table, and the rest of a block of the log.
+    for (part, most_lost) in [(".blob", 1), (".sst", 45), (".log", 45)] {
+        let dir = tempdir().unwrap();
+        write_sample(dir.path());
+        let file = largest(dir.path(), part);
+        flip(&file, size(&file) / 2);
+
+        let (report, runs) = salvaged(dir.path());
+
+        assert!(mentions(&report, name(&file)), "{report}");
+        assert!((1..=most_lost).contains(&(SAMPLE_RUNS - runs.len() as u64)), "{part}: {report}");
+        assert_eq!((runs[0], runs[runs.len() - 1]), (0, SAMPLE_RUNS - 1));
+    }
+}
+
+#[test]
+fn salvage_does_without_a_missing_file() {
+    for (part, runs_left) in [("CURRENT", 300), (".blob", 280), (".log", 200), (".sst", 100)] {
+        let dir = tempdir().unwrap();
+        write_sample(dir.path());
+        fs::remove_file(largest(dir.path(), part)).unwrap();
+
+        let (report, runs) = salvaged(dir.path());
+
+        assert!(mentions(&report, part), "{report}");
+        assert_eq!(runs.len(), runs_left, "{part}: {report}");
+    }
+}
+
+#[test]
+fn a_lost_shared_body_costs_only_its_message() {
+    let dir = tempdir().unwrap();
+    let lanes = vec![Lane { tail: 2, count: 2, body_bytes: 20, shares_bodies: true, ..Lane::default() }];
+    let contents = Entry::Contents(Contents { owner: Id(1), lanes, ..Contents::default() }).put();
+    let runs = [0, 1].map(|last| put_sharing_run(LANE, last, durable(8 + last), 10));
+    let rest = [put_queue(1), contents, share(durable(9), 10, 1)];
+    write(&open(dir.path()), put_vhost().into_iter().chain(runs).chain(rest));
+
+    assert_eq!(check(dir.path()).unwrap().problems, ["the shared body 8 is missing"]);
+    assert_eq!(salvaged(dir.path()).1, [1]);
+}
+
+#[test]
+fn the_messages_of_a_lost_queue_get_a_new_one() {
+    let dir = tempdir().unwrap();
+    write_sample(dir.path());
+    write(&open(dir.path()), [Change::Delete(Queue::key(Id(1))), Change::Delete(Contents::key(Id(1)))]);
+
+    let (report, runs) = salvaged(dir.path());
+
+    assert!(mentions(&report, "\"salvaged-1\""), "{report}");
+    assert_eq!((report.queues, runs.len() as u64), (1, SAMPLE_RUNS));
+}
