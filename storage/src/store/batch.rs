@@ -51,7 +51,24 @@ impl<'a> Batch<'a> {
         Self { database, books: database.books.lock(), batch, bodies: BTreeMap::new() }
     }
 
-    pub fn add(&mut self, change: &Change) {
+    pub fn extend<'c>(&mut self, changes: impl Iterator<Item = &'c Change>) {
+        let mut index_changes = Vec::new();
+        for change in changes {
+            match change {
+                Change::Put(key, _) | Change::Delete(key) | Change::DeleteOnce(key)
+                    if Column::of(key.family) == Column::Index =>
+                {
+                    index_changes.push((&key.bytes[..], change));
+                }
+                _ => self.add(change),
+            }
+        }
+        // The index's keys are random, and a memtable takes them faster in order. The sort is stable.
+        index_changes.sort_by_key(|(key, _)| *key);
+        index_changes.into_iter().for_each(|(_, change)| self.add(change));
+    }
+
+    fn add(&mut self, change: &Change) {
         match change {
             Change::Put(key, value) => self.put(Column::of(key.family), &key.bytes, value),
             Change::Delete(key) => self.delete(Column::of(key.family), &key.bytes),

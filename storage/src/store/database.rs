@@ -88,10 +88,13 @@ impl Database {
             return Err(StoreError::failed("open", path, "the path is not UTF-8"));
         }
         let complaint = Arc::new(OnceLock::new());
-        let mut options = tuning::database_options(budget, access).context("configure", path)?;
+        let mut options = tuning::database_options(path, budget, access).context("configure", path)?;
         options.set_info_logger(logger(complaint.clone()));
-        let columns = Column::ALL
-            .map(|column| ColumnFamilyDescriptor::new(column.name(), tuning::column_options(budget, access, column)));
+        let mut columns = Vec::new();
+        for column in Column::ALL {
+            let options = tuning::column_options(budget, access, column).context("configure", path)?;
+            columns.push(ColumnFamilyDescriptor::new(column.name(), options));
+        }
         let db = match access {
             Access::Inspect | Access::Check | Access::Salvage => {
                 DB::open_cf_descriptors_read_only(&options, path, columns, false)

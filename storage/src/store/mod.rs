@@ -198,7 +198,7 @@ fn apply<'a>(database: &Database, changes: impl Iterator<Item = &'a Change> + Cl
         return Ok(None);
     }
     let mut batch = Batch::new(database, weight);
-    changes.for_each(|change| batch.add(change));
+    batch.extend(changes);
     batch.write().map(Some)
 }
 

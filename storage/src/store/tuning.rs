@@ -1,11 +1,15 @@
 //! RocksDB's options, and how the memory budget is divided.
 
+use std::path::Path;
+
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LruCacheOptions, Options,
     WriteBufferManager,
 };
+use rustix::process::{Resource, getrlimit};
 
 use super::database::{Access, Column};
+use super::directory;
 use super::expiry::Expiry;
 
 const KIB: usize = 1 << 10;
@@ -28,9 +32,9 @@ impl Budget {
 
     pub fn new(bytes: usize) -> Self {
         let bytes = bytes.max(Self::MIN_BYTES);
-        // The rest is for the buffers of flushes, compactions and the log, which RocksDB does not count.
+        // The rest is for what RocksDB does not count: the buffers of flushes, compactions and the log.
         let mut cache = LruCacheOptions::default();
-        cache.set_capacity(bytes - bytes / 8);
+        cache.set_capacity(bytes - bytes / 4);
         cache.set_num_shard_bits(2);
         let cache = Cache::new_lru_cache_opts(&cache);
         // With a size of zero the manager only keeps count. Each column has a limit of its own.
@@ -42,7 +46,7 @@ impl Budget {
         self.cache.get_usage()
     }
 
-    /// A column has at most two memtables, and twice the sum of these shares fits the cache.
+    /// A column has at most two memtables, and twice the sum of these shares fits the budget.
     /// The durable columns' ceilings bound the log, and with it the time that a start takes.
     fn memtable_bytes(&self, access: Access, column: Column) -> usize {
         let (divisor, ceiling) = match (access, column) {
@@ -58,7 +62,7 @@ impl Budget {
     }
 }
 
-pub(super) fn database_options(budget: &Budget, access: Access) -> Result<Options, rocksdb::Error> {
+pub(super) fn database_options(path: &Path, budget: &Budget, access: Access) -> Result<Options, rocksdb::Error> {
     // Reserved space would count as used, and makes no sync faster. A failure is final.
     let mut unwrapped =
         String::from("allow_fallocate=false;max_bgerror_resume_count=0;enforce_single_del_contracts=false");
@@ -71,12 +75,19 @@ pub(super) fn database_options(budget: &Budget, access: Access) -> Result<Option
     options.set_write_buffer_manager(&budget.memtables);
     options.set_allow_concurrent_memtable_write(false);
     options.set_max_background_jobs(3);
-    options.set_max_open_files(if access == Access::Scratch { 64 } else { 256 });
+    options.set_max_open_files(open_files(access));
     options.set_max_file_opening_threads(1);
     options.set_table_cache_num_shard_bits(2);
     options.set_max_manifest_file_size(MIB / 4);
     options.set_compaction_readahead_size(64 * KIB);
     options.set_writable_file_max_buffer_size((budget.bytes / 128).clamp(64 * KIB, MIB) as u64);
+    // Filling the page cache with a backlog costs as much CPU as all else that a flush does.
+    let writes = matches!(access, Access::Create | Access::Write | Access::Scratch);
+    options.set_use_direct_io_for_flush_and_compaction(
+        writes && path.parent().is_some_and(directory::takes_direct_writes),
+    );
+    // Leaves the kernel's read-ahead on, which a drain's reads of blob files need.
+    options.set_advise_random_on_open(false);
     options.set_avoid_unnecessary_blocking_io(true);
     options.set_stats_dump_period_sec(0);
     options.set_stats_persist_period_sec(0);
@@ -96,9 +107,16 @@ pub(super) fn database_options(budget: &Budget, access: Access) -> Result<Option
     Ok(options)
 }
 
-pub(super) fn column_options(budget: &Budget, access: Access, column: Column) -> Options {
+/// Most descriptors are left for connections. Twenty is the least that RocksDB takes.
+fn open_files(access: Access) -> i32 {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(2048);
+    (limit / if access == Access::Scratch { 32 } else { 8 }).max(20) as i32
+}
+
+pub(super) fn column_options(budget: &Budget, access: Access, column: Column) -> Result<Options, rocksdb::Error> {
     let memtable_bytes = budget.memtable_bytes(access, column);
-    let mut options = Options::default();
+    // The blocks of a table that was compacted away leave the cache at once.
+    let mut options = Options::default().get_options_from_string("uncache_aggressiveness=1000")?;
     options.set_write_buffer_size(memtable_bytes);
     options.set_arena_block_size((memtable_bytes / 16).clamp(4 * KIB, 64 * KIB));
     options.set_max_write_buffer_number(2);
@@ -118,7 +136,9 @@ pub(super) fn column_options(budget: &Budget, access: Access, column: Column) ->
         Column::Catalog => {}
         Column::Runs | Column::Shelf => tables.set_block_size(16 * KIB),
         Column::Index => {
-            tables.set_bloom_filter(10.0, false);
+            // Nearly every lookup is for an absent key, and each false positive may read the disk.
+            tables.set_bloom_filter(14.0, false);
+            tables.set_metadata_block_size(16 * KIB);
             tables.set_partition_filters(true);
             options.set_memtable_whole_key_filtering(true);
             options.set_memtable_prefix_bloom_ratio(0.03);
@@ -132,5 +152,5 @@ pub(super) fn column_options(budget: &Budget, access: Access, column: Column) ->
         options.set_blob_file_size(64 * MIB as u64);
     }
     options.set_block_based_table_factory(&tables);
-    options
+    Ok(options)
 }

@@ -107,6 +107,18 @@ fn values_of_any_families_come_in_the_order_asked_up_to_the_limit() {
 }
 
 #[test]
+fn changes_to_one_index_key_take_effect_in_order() {
+    let dir = tempdir().unwrap();
+    let store = open(dir.path());
+    let key = |name: u8| Key::producer(durable(1), &[name % 3]);
+    let stored = |number: u8| record::encode_until(UnixMillis::NEVER, &number);
+
+    write(&store, (0..99).map(|number| Change::Put(key(number), stored(number))).chain([Change::Delete(key(1))]));
+
+    assert_eq!(values(&store, &[0, 1, 2].map(key), MIB), [Some(stored(96)), None, Some(stored(98))]);
+}
+
+#[test]
 fn a_shared_body_stays_until_its_last_release_across_a_restart() {
     let dir = tempdir().unwrap();
     let body = durable(9);

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use dassie_storage::catalog::{Contents, Entry, Lane, Queue};
-use dassie_storage::{Change, Id, Key, Marks, Report, StoreError, check, record, salvage};
+use dassie_storage::catalog::{Contents, Entry, Groups, Lane, Queue, Waiting};
+use dassie_storage::{Change, Id, Key, Marks, Report, StoreError, Turn, UnixMillis, check, record, salvage};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -111,6 +111,33 @@ fn a_lost_shared_body_costs_only_its_message() {
 
     assert_eq!(check(dir.path()).unwrap().problems, ["the shared body 8 is missing"]);
     assert_eq!(salvaged(dir.path()).1, [1]);
+}
+
+#[test]
+fn waiting_messages_and_groups_are_counted_too() {
+    let dir = tempdir().unwrap();
+    let (shelf, turn) = (durable(2), Turn { due: UnixMillis(5), serial: 0 });
+    let contents = Contents {
+        owner: Id(1),
+        shelf: Some(shelf.id),
+        waiting: Some(Waiting { count: 1, body_bytes: 80, first: turn, next_serial: 1 }),
+        groups: Some(Groups { stored: 1, followers: 1, follower_bytes: 16 }),
+        ..Contents::default()
+    };
+    let shelved = [
+        Change::Put(Key::waiting(shelf, turn), records(0, 80)),
+        Change::Put(Key::follower(shelf, b"g", 0), records(0, 16)),
+        Change::Put(Key::group(shelf, b"g"), record::encode_until(UnixMillis::NEVER, &record::Group::default())),
+    ];
+    let catalog = put_vhost().into_iter().chain([put_queue(1), Entry::Contents(contents).put()]);
+    write(&open(dir.path()), catalog.chain(shelved));
+    assert_eq!(check(dir.path()).unwrap(), Report { queues: 1, messages: 2, problems: Vec::new() });
+
+    write(&open(dir.path()), [Change::Delete(Key::waiting(shelf, turn))]);
+    assert!(mentions(&salvaged(dir.path()).0, "counts 2 messages, but 1 can be read"));
+
+    write(&open(dir.path()), [Change::Delete(Contents::key(Id(1)))]);
+    assert!(mentions(&check(dir.path()).unwrap(), "under id 2, which nothing owns"));
 }
 
 #[test]

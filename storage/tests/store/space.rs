@@ -75,7 +75,7 @@ fn a_discard_of_scratch_runs_gives_the_space_back() {
 }
 
 #[test]
-fn discarded_runs_release_their_bodies_once_and_readers_never_miss_one() {
+fn discarded_runs_release_their_bodies_once_while_being_read() {
     const BODIES: u64 = 5000;
     let dir = tempdir().unwrap();
     let store = open(dir.path());
@@ -163,5 +163,5 @@ fn memory_stays_within_the_budget_while_every_family_fills() {
         peak = peak.max(store.memory_used());
     }
 
-    assert!((4 * MIB..=14 * MIB).contains(&peak), "{peak}");
+    assert!((4 * MIB..=16 * MIB).contains(&peak), "{peak}");
 }

@@ -11,7 +11,7 @@ use crate::{Body, Family, Id, Key, LaneId, Marks, Message, Messages};
 #[derive(Default)]
 pub(super) struct Census {
     pub queues: BTreeMap<Id, String>,
-    pub first_vhost: Option<Id>,
+    pub vhosts: BTreeSet<Id>,
     /// What the catalog says.
     pub contents: BTreeMap<Id, Contents>,
     pub next_id: Id,
@@ -41,7 +41,7 @@ impl Census {
             Entry::NextId(id) => self.next_id = id,
             Entry::Vhost(vhost) => {
                 self.saw(vhost.id);
-                self.first_vhost.get_or_insert(vhost.id);
+                self.vhosts.insert(vhost.id);
             }
             Entry::Exchange(exchange) => self.saw(exchange.id),
             Entry::Binding(binding) => self.saw(binding.id),
@@ -91,7 +91,7 @@ impl Census {
         match Kind::of(key)? {
             Kind::Waiting(owner) => {
                 let turn = Key::new(Family::Shelf, key).turn()?;
-                let size = self.count_message(value)?;
+                let size = if self.keeps_timers(owner) { 0 } else { self.count_message(value)? };
                 let waiting = self.shelf(owner).waiting.get_or_insert(Waiting { first: turn, ..Waiting::default() });
                 waiting.count += 1;
                 waiting.body_bytes += size;
@@ -114,6 +114,12 @@ impl Census {
             Kind::Run { .. } | Kind::Marks { .. } | Kind::Body(_) => return None,
         }
         Some(())
+    }
+
+    /// What waits on a virtual host's shelf is a check-back, and no message.
+    fn keeps_timers(&self, shelf: Id) -> bool {
+        let shelf_of = |vhost: &Id| self.contents.get(vhost).and_then(|contents| contents.shelf).unwrap_or(*vhost);
+        self.vhosts.iter().any(|vhost| shelf_of(vhost) == shelf)
     }
 
     /// Returns the size of its body.
@@ -145,6 +151,25 @@ impl Census {
     /// The ids that have runs but are no queue's.
     pub fn orphans(&self) -> BTreeSet<Id> {
         self.lanes.keys().map(|(queue, _)| *queue).filter(|queue| !self.queues.contains_key(queue)).collect()
+    }
+
+    /// One line for each shelf that holds messages but is nobody's.
+    pub fn stranded(&self) -> Vec<String> {
+        let owned: BTreeSet<_> =
+            self.contents.values().map(|contents| contents.shelf.unwrap_or(contents.owner)).collect();
+        let strays = self.shelves.iter().filter(|(id, _)| !owned.contains(id));
+        let counts = strays.map(|(id, &Shelf { waiting, groups, .. })| {
+            (id, messages(&Contents { waiting, groups, ..Contents::default() }))
+        });
+        counts
+            .filter(|(_, count)| *count > 0)
+            .map(|(id, count)| format!("{count} messages wait under id {}, which nothing owns", id.0))
+            .collect()
+    }
+
+    /// Whether an id is in use that the catalog would give out again.
+    pub fn reuses_ids(&self) -> bool {
+        self.last_id >= self.next_id && self.last_id > Id(0)
     }
 
     /// Each [`Contents`] that is wrong or missing, as stated and as it should be.

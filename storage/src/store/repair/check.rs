@@ -128,7 +128,8 @@ impl<'a> Checker<'a> {
         for id in census.orphans() {
             report.add(format!("id {} has runs, but the catalog has no such queue", id.0));
         }
-        if census.last_id >= census.next_id && census.last_id > Id(0) {
+        census.stranded().into_iter().for_each(|problem| report.add(problem));
+        if census.reuses_ids() {
             report.add(format!("id {} is in use, but the next id is {}", census.last_id.0, census.next_id.0));
         }
         let counted = Ledger::Holders.read::<u64>(self.database, 0, usize::MAX).unwrap_or_default();

@@ -117,7 +117,7 @@ impl Copier<'_> {
         }
         (report.queues, report.messages) = (census.queues.len() as u64, census.messages);
         for id in census.orphans() {
-            let Some(vhost) = census.first_vhost else {
+            let Some(&vhost) = census.vhosts.first() else {
                 report.add(format!("the queue with id {} is lost, and no virtual host is left for its messages", id.0));
                 continue;
             };
@@ -137,7 +137,8 @@ impl Copier<'_> {
             report.add(census.describe(&stated, &found));
             self.put_entry(Entry::Contents(found))?;
         }
-        if census.last_id >= census.next_id && census.last_id > Id(0) {
+        census.stranded().into_iter().for_each(|problem| report.add(problem));
+        if census.reuses_ids() {
             self.put_entry(Entry::NextId(Id(census.last_id.0.saturating_add(1))))?;
         }
         Ok(())
