@@ -106,14 +106,37 @@ pub enum Verdict {
 #[derive(Debug)]
 pub enum Output {
     /// After a `connection.close` or `close-ok` on channel 0 the engine has forgotten the connection.
-    Method { channel: u16, method: Box<AMQPClass> },
+    Method {
+        channel: u16,
+        method: Box<AMQPClass>,
+    },
     /// `basic.ack` if accepted, otherwise `basic.nack`.
-    Confirm { channel: u16, tag: u64, multiple: bool, accepted: bool },
+    Confirm {
+        channel: u16,
+        tag: u64,
+        multiple: bool,
+        accepted: bool,
+    },
     /// A `basic.deliver` for each message, with consecutive tags.
-    Deliver { channel: u16, consumer_tag: Arc<str>, first_tag: u64, redelivered: bool, content: Content },
-    GetOk { channel: u16, tag: u64, redelivered: bool, message_count: u32, content: Content },
+    Deliver {
+        channel: u16,
+        consumer_tag: Arc<str>,
+        first_tag: u64,
+        redelivered: bool,
+        content: Content,
+    },
+    GetOk {
+        channel: u16,
+        tag: u64,
+        redelivered: bool,
+        message_count: u32,
+        content: Content,
+    },
     /// `basic.return` with 312 `NO_ROUTE`.
-    Return { channel: u16, content: Content },
+    Return {
+        channel: u16,
+        content: Content,
+    },
 }
 
 impl Output {
@@ -148,6 +171,11 @@ impl Content {
 
     pub fn weight(&self) -> usize {
         self.records.len() + self.shared_body.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// The first message, which is the only one unless the content is a consumer's.
+    pub fn message(&self) -> Message<'_> {
+        self.messages().next().unwrap_or_default()
     }
 
     /// Each message, with its body inline.

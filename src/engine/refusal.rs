@@ -61,7 +61,12 @@ impl Refusal {
 
     pub fn connection_close(&self, (class_id, method_id): (u16, u16)) -> AMQPClass {
         let (reply_code, reply_text) = (self.code as u16, short_string(&self.to_string()));
-        AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close { reply_code, reply_text, class_id, method_id }))
+        AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close {
+            reply_code,
+            reply_text,
+            class_id,
+            method_id,
+        }))
     }
 
     pub fn channel_close(&self, (class_id, method_id): (u16, u16)) -> AMQPClass {

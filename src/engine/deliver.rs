@@ -1,0 +1,331 @@
+//! Handing messages to consumers and to `basic.get`.
+
+use dassie_codec::{FRAME_OVERHEAD, Field, Properties};
+use dassie_storage::{CommitNumber, Message, UnixMillis};
+
+use super::agenda::{Halt, Task, Wait};
+use super::counters::Event;
+use super::death::{Reason, is_history_header};
+use super::io::{Content, Output};
+use super::ledger::Source;
+use super::methods::wire_count;
+use super::queue::Queue;
+use super::queue::groups::{Lead, Standing};
+use super::queue::lane::{Head, Place};
+use super::queue::run::State;
+use super::queue::settings::Kind;
+use super::refusal::{Code, Refusal, precondition};
+use super::{ChannelKey, ConsumerKey, Engine, QueueKey};
+
+/// The class, weight and body size that come before the properties in a header frame.
+const CONTENT_HEADER_BYTES: usize = 12;
+/// A quorum queue sends this many high-priority messages for each normal one.
+const QUORUM_STREAK: u8 = 2;
+
+/// The next message of a queue. It has not expired, and it leads its group.
+#[derive(Clone, Copy)]
+struct Offer {
+    lane: u16,
+    place: Place,
+    lead: Option<Lead>,
+}
+
+/// Messages that have left their queue and are yet to be sent.
+struct Taken {
+    content: Content,
+    first_tag: u64,
+    redelivered: bool,
+    after: CommitNumber,
+}
+
+impl Queue {
+    #[inline]
+    fn next_lane(&self) -> Option<u16> {
+        let mut ready = self.delivery_lanes().filter(|lane| lane.ready.count > 0).map(|lane| lane.id.number);
+        let first = ready.next()?;
+        let yields = self.settings.kind == Kind::Quorum && first == 1 && self.streak >= QUORUM_STREAK;
+        Some(ready.next().filter(|_| yields).unwrap_or(first))
+    }
+}
+
+/// The most bytes of properties that fit a header frame, which cannot be split.
+pub fn properties_room(frame_max: u32) -> usize {
+    frame_max as usize - FRAME_OVERHEAD - CONTENT_HEADER_BYTES
+}
+
+/// Properties that fit `frame_max`, if need be without the history that the broker added.
+pub fn fit_properties(properties: Vec<u8>, frame_max: u32) -> Result<Vec<u8>, Refusal> {
+    if properties.len() <= properties_room(frame_max) {
+        return Ok(properties);
+    }
+    let bare = Properties::trusted(&properties).edit().remove_headers_where(is_history_header).finish();
+    if bare.len() <= properties_room(frame_max) {
+        return Ok(bare);
+    }
+    let needed = bare.len() + FRAME_OVERHEAD + CONTENT_HEADER_BYTES;
+    Err(precondition(format_args!("the next message's headers need a frame_max of {needed}, but it is {frame_max}")))
+}
+
+impl Engine {
+    pub(super) fn serve_consumers(&mut self, key: QueueKey) -> Result<(), Wait> {
+        while !self.queues[key].paused && self.queues[key].next_lane().is_some() {
+            let Some((consumer, credit)) = self.next_consumer(key) else { break };
+            if self.fuel <= 0 {
+                return Err(Wait::Turn);
+            }
+            let Some(offer) = self.next_offer(key)? else { break };
+            if self.deliver(key, consumer, credit, offer) {
+                self.rotate_line(key);
+            } else {
+                self.leave_line(key);
+            }
+        }
+        Ok(())
+    }
+
+    /// Clears the head of what has expired or must wait for its group.
+    fn next_offer(&mut self, key: QueueKey) -> Result<Option<Offer>, Wait> {
+        loop {
+            let queue = &mut self.queues[key];
+            let grouped = queue.settings.group_header.is_some();
+            // After a restart, a fated leader holds its group only once it has been read.
+            if grouped && queue.has_fated() {
+                return Err(Wait::Queue(key));
+            }
+            let Some(number) = queue.next_lane() else { return Ok(None) };
+            let lane = queue.lane_mut(number);
+            let place = match lane.head(&mut self.journal) {
+                Head::At(place) => place,
+                Head::Loading => return Err(Wait::Queue(key)),
+                Head::Empty => return Ok(None),
+            };
+            let run = lane.run(place);
+            let deadline = || run.message(place.index).and_then(|message| message.expires_at);
+            if run.earliest_deadline < self.now && deadline().is_some_and(|deadline| deadline < self.now) {
+                self.dead_letter_head(key, number, place, Reason::Expired)?;
+                continue;
+            }
+            match if grouped { self.standing(key, number, place)? } else { None } {
+                None => return Ok(Some(Offer { lane: number, place, lead: None })),
+                Some(Standing::Leads(lead)) => return Ok(Some(Offer { lane: number, place, lead: Some(lead) })),
+                Some(Standing::Behind { group, stored }) => self.set_aside(key, number, place, (group, stored))?,
+            }
+        }
+    }
+
+    /// False if the consumer cannot take the offer.
+    fn deliver(&mut self, key: QueueKey, consumer_key: ConsumerKey, credit: u64, offer: Offer) -> bool {
+        let queue = &mut self.queues[key];
+        let limit = queue.settings.delivery_limit;
+        let slot = queue.lane_mut(offer.lane).run(offer.place).slots[offer.place.index];
+        let is_suspect = slot.suspect && limit.is_some_and(|limit| slot.returns >= limit);
+        if self.is_too_large_for_now(slot.body_size as usize) {
+            self.starve(consumer_key);
+            return false;
+        }
+        let consumer = &mut self.consumers[consumer_key];
+        if is_suspect && !consumer.no_ack {
+            if consumer.suspect.is_some() {
+                return false;
+            }
+            consumer.suspect = Some((offer.lane, offer.place.sequence));
+        }
+        let (channel, no_ack, priority) = (consumer.channel, consumer.no_ack, consumer.priority);
+        let has_peer = self.queues[key].line.get(1).is_some_and(|(next, _)| *next == priority);
+        match self.take(key, channel, consumer_key, no_ack, offer, if has_peer { 1 } else { credit }) {
+            Ok(Taken { content, first_tag, redelivered, after }) => {
+                let consumer_tag = self.consumers[consumer_key].tag.clone();
+                self.send(channel, after, |channel| Output::Deliver {
+                    channel,
+                    consumer_tag,
+                    first_tag,
+                    redelivered,
+                    content,
+                });
+                true
+            }
+            Err(refusal) => {
+                self.fault(channel, refusal);
+                false
+            }
+        }
+    }
+
+    /// Closes a channel at its next turn, when no queue is in the middle of anything.
+    pub(super) fn fault(&mut self, channel: ChannelKey, refusal: Refusal) {
+        self.channels[channel].fault = Some(Box::new(refusal));
+        self.agenda.ready.push(Task::Channel(channel));
+    }
+
+    /// Takes the offer, and up to `most` in all of the messages behind it that can go as they are.
+    fn take(
+        &mut self,
+        key: QueueKey,
+        channel: ChannelKey,
+        consumer: ConsumerKey,
+        no_ack: bool,
+        offer: Offer,
+        most: u64,
+    ) -> Result<Taken, Refusal> {
+        let (frame_max, connection) = (self.channels[channel].frame_max, self.channels[channel].connection);
+        let room = self.output_room(connection);
+        let queue = &mut self.queues[key];
+        let Offer { lane: number, place, .. } = offer;
+        let ticketed = queue.settings.group_header.is_some();
+        let alternates = queue.settings.kind == Kind::Quorum && number == 1;
+        let shows_returns = queue.settings.shows_returns();
+        let lane = queue.lane_mut(number);
+        let run = lane.run(place);
+        let returns = run.slots[place.index].returns;
+        let recovered = place.sequence < lane.recovered_until;
+        let edited = returns > 0 && shows_returns || run.largest_properties > properties_room(frame_max);
+        let ticketed = ticketed || run.holds_keys;
+        let alone = edited || ticketed || alternates || !run.shared.is_empty() || run.earliest_deadline < self.now;
+        let start = run.offset(place.index);
+        let goes_along = |index: &usize| {
+            let slot = &run.slots[*index];
+            slot.state == State::Ready && slot.returns == returns && run.offset(*index) - start < room
+        };
+        let more = if alone { 0 } else { usize::try_from(most - 1).unwrap_or(usize::MAX) };
+        let count = 1 + (place.index + 1..run.slots.len()).take(more).take_while(goes_along).count();
+        let mut content = run.content(place.index..place.index + count).expect("an offer has its data");
+        if edited {
+            content = with_header(&content, (returns > 0 && shows_returns).then_some(returns), frame_max)?;
+        }
+
+        let (durable, born_in) = (run.durable, run.born_in);
+        lane.take(place, count);
+        queue.streak = if alternates { queue.streak.saturating_add(1) } else { 0 };
+        let mut after = born_in.max(queue.visible_after);
+        if ticketed {
+            self.issue_ticket(key, number, place, offer.lead);
+        }
+        let sequences = place.sequence..place.sequence + count as u64;
+        if no_ack {
+            self.remove_all(key, number, sequences.clone());
+            after = if durable { self.journal.latest() } else { after };
+        }
+        let redelivered = returns > 0 || recovered;
+        let first_tag = self.hand_over(
+            Source { queue: key, lane: number, consumer, deadline: UnixMillis::NEVER },
+            channel,
+            sequences,
+            no_ack,
+            redelivered,
+        );
+        self.fuel -= count as i64;
+        Ok(Taken { content, first_tag, redelivered, after })
+    }
+
+    /// Gives deliveries their tags, and enters them in the channel's ledger. Returns the first tag.
+    #[inline]
+    pub(super) fn hand_over(
+        &mut self,
+        mut source: Source,
+        key: ChannelKey,
+        sequences: std::ops::Range<u64>,
+        no_ack: bool,
+        redelivered: bool,
+    ) -> u64 {
+        let (channel, queue) = (&mut self.channels[key], &mut self.queues[source.queue]);
+        let (count, first_tag) = (sequences.end - sequences.start, channel.last_tag + 1);
+        channel.last_tag += count;
+        let consumer = self.consumers.get_mut(source.consumer);
+        let event = match (consumer.is_some(), no_ack) {
+            (true, false) => Event::Delivered,
+            (true, true) => Event::DeliveredNoAck,
+            (false, false) => Event::Got,
+            (false, true) => Event::GotNoAck,
+        };
+        for counters in [&mut self.counters, &mut queue.counters, &mut channel.counters] {
+            counters[event] += count;
+            counters[Event::Redelivered] += if redelivered { count } else { 0 };
+        }
+        if no_ack {
+            return first_tag;
+        }
+        if let Some(timeout) =
+            consumer.as_ref().and_then(|consumer| consumer.timeout).or(queue.settings.consumer_timeout)
+        {
+            source.deadline = self.now.after(timeout);
+            self.agenda.advance_alarm(&mut channel.timeouts, Task::Timeouts(key), source.deadline);
+        }
+        if let Some(consumer) = consumer {
+            consumer.unacked += count;
+            consumer.last_tag = channel.last_tag;
+            channel.pushed += count;
+        }
+        channel.ledger.push(source, first_tag, sequences.start, count);
+        self.account_for_ledger(key);
+        first_tag
+    }
+
+    /// False if the queue has nothing to give.
+    pub(super) fn get(&mut self, channel: ChannelKey, key: QueueKey, no_ack: bool) -> Result<bool, Halt> {
+        self.refuse_on_stream(key, "basic.get")?;
+        let queue = &mut self.queues[key];
+        queue.last_used = self.now;
+        if queue.settings.kind == Kind::Quorum && queue.settings.single_active_consumer {
+            return Err(Code::ResourceLocked
+                .because(format_args!(
+                    "cannot obtain access to locked {}. basic.get operations are not supported by quorum queues \
+                 with single active consumer",
+                    self.describe_queue(key)
+                ))
+                .into());
+        }
+        self.await_settled(key)?;
+        if self.is_too_large_for_now(self.outbox.unsent_to(self.channels[channel].connection)) {
+            return Err(Wait::Output.into());
+        }
+        let offer = if self.queues[key].paused { None } else { self.next_offer(key)? };
+        let Some(offer) = offer else {
+            if self.queues[key].awaits_turns() {
+                return Err(Wait::Queue(key).into());
+            }
+            for counters in [&mut self.counters, &mut self.queues[key].counters, &mut self.channels[channel].counters] {
+                counters[Event::GotEmpty] += 1;
+            }
+            return Ok(false);
+        };
+        let Taken { content, first_tag: tag, redelivered, after } =
+            self.take(key, channel, ConsumerKey::default(), no_ack, offer, 1)?;
+        let message_count = wire_count(self.queues[key].message_count());
+        self.send(channel, after, |channel| Output::GetOk { channel, tag, redelivered, message_count, content });
+        self.list(key);
+        Ok(true)
+    }
+
+    /// Passes a direct reply on. It is dropped if the requester has left too much unread.
+    pub(super) fn deliver_reply(&mut self, key: ConsumerKey, message: &Message<'_>) {
+        let Some(consumer) = self.consumers.get(key).filter(|consumer| !self.is_choked(consumer.connection)) else {
+            return;
+        };
+        let (consumer_tag, channel) = (consumer.tag.clone(), consumer.channel);
+        match fit_properties(message.properties.to_vec(), self.channels[channel].frame_max) {
+            Ok(properties) => {
+                self.channels[channel].last_tag += 1;
+                let (first_tag, content) =
+                    (self.channels[channel].last_tag, Content::of(&Message { properties: &properties, ..*message }));
+                self.counters[Event::DeliveredNoAck] += 1;
+                let output =
+                    |channel| Output::Deliver { channel, consumer_tag, first_tag, redelivered: false, content };
+                self.send(channel, CommitNumber(0), output);
+            }
+            Err(refusal) => self.fault(channel, refusal),
+        }
+    }
+}
+
+/// One message, with its count of returns, cut down to `frame_max`.
+fn with_header(content: &Content, returns: Option<u32>, frame_max: u32) -> Result<Content, Refusal> {
+    let message = content.message();
+    let properties = match returns {
+        Some(returns) => Properties::trusted(message.properties)
+            .edit()
+            .set_header("x-delivery-count", Field::Long(returns.into()))
+            .finish(),
+        None => message.properties.to_vec(),
+    };
+    Ok(Content::of(&Message { properties: &fit_properties(properties, frame_max)?, ..message }))
+}

@@ -1,0 +1,221 @@
+//! The engine's share of the memory budget, and what gives way when a part of it is spent.
+//!
+//! | Part | When it is spent |
+//! |---|---|
+//! | Windows: message data in memory | It is dropped, to be read again; transient runs spill |
+//! | Pinned: unacked entries and their slots | Consumers that hold many deliveries get no more |
+//! | Output | A connection gets nothing until it has written what it has |
+//! | Journal | Publishers wait |
+
+use std::cmp::Reverse;
+
+use dassie_codec::protocol::AMQPClass;
+use dassie_codec::protocol::connection::{AMQPMethod, Blocked, Unblocked};
+use dassie_codec::short_string;
+
+use super::agenda::Task;
+use super::io::Output;
+use super::{ConnectionKey, ConsumerKey, Engine, QueueKey};
+
+/// A publisher that has waited this long is told so.
+const BLOCKED_AFTER_MILLIS: u64 = 1000;
+/// How often consumers that wait for memory try again.
+const STARVED_MILLIS: u64 = 50;
+/// What a connection may have unsent even when the output budget is spent.
+const OUTPUT_FLOOR_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub window_bytes: usize,
+    pub queue_window_bytes: usize,
+    pub pinned_bytes: usize,
+    pub output_bytes: usize,
+    pub connection_output_bytes: usize,
+    pub journal_bytes: usize,
+    pub lookup_bytes: usize,
+    /// For one transaction, and for all that are open.
+    pub transaction_bytes: usize,
+    pub max_message_bytes: usize,
+}
+
+impl Limits {
+    /// The engine's shares of the whole broker's `memory_bytes`.
+    pub fn within(memory_bytes: usize, max_message_bytes: usize) -> Self {
+        Self {
+            window_bytes: memory_bytes / 10,
+            queue_window_bytes: (memory_bytes / 32).min(16 << 20),
+            pinned_bytes: memory_bytes / 6,
+            output_bytes: memory_bytes / 20,
+            connection_output_bytes: (memory_bytes / 128).min(4 << 20),
+            journal_bytes: (memory_bytes / 32).min(32 << 20),
+            lookup_bytes: (memory_bytes / 20).min(16 << 20),
+            transaction_bytes: memory_bytes / 4,
+            max_message_bytes,
+        }
+    }
+}
+
+/// Bytes in use. Each holder remembers what it last added, and corrects that.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub resident: usize,
+    /// What stayed resident after the last eviction. It is a part of `resident`.
+    pub unevictable: usize,
+    pub ledgers: usize,
+    pub transactions: usize,
+    /// The windows of delayed exchanges and of check-backs.
+    pub timers: usize,
+}
+
+impl Engine {
+    pub(super) fn account_for_queue(&mut self, key: QueueKey) {
+        if let Some(queue) = self.queues.get_mut(key) {
+            let resident = queue.resident_bytes();
+            self.usage.resident =
+                self.usage.resident + resident - std::mem::replace(&mut queue.accounted_bytes, resident);
+        }
+    }
+
+    /// About what the engine holds for messages.
+    pub fn memory_used(&self) -> usize {
+        let Usage { resident, ledgers, transactions, timers, .. } = self.usage;
+        resident
+            + ledgers
+            + transactions
+            + timers
+            + self.outbox.unsent()
+            + self.journal.unwritten_bytes()
+            + self.lookups.bytes()
+    }
+
+    #[inline]
+    pub(super) fn is_pinned_memory_spent(&self) -> bool {
+        self.usage.unevictable + self.usage.ledgers > self.limits.pinned_bytes
+    }
+
+    /// How much more may be delivered to a connection now.
+    #[inline]
+    pub(super) fn output_room(&self, connection: ConnectionKey) -> usize {
+        let spent = self.outbox.unsent() > self.limits.output_bytes;
+        let limit = if spent { OUTPUT_FLOOR_BYTES } else { self.limits.connection_output_bytes };
+        limit.saturating_sub(self.outbox.unsent_to(connection))
+    }
+
+    /// Whether a client has left so much unread that its commands must wait. Deliveries alone never
+    /// bring it there, since a client may finish writing before it reads.
+    #[inline]
+    pub(super) fn is_choked(&self, connection: ConnectionKey) -> bool {
+        self.outbox.unsent() > self.limits.output_bytes
+            && self.outbox.unsent_to(connection)
+                > 2 * self.limits.connection_output_bytes + self.limits.max_message_bytes
+    }
+
+    pub(super) fn keep_within_budget(&mut self) {
+        self.usage.unevictable = self.usage.unevictable.min(self.usage.resident);
+        if self.usage.resident > self.usage.unevictable + self.limits.window_bytes {
+            self.evict();
+        }
+    }
+
+    /// Whether a message this large must wait until others have been written.
+    #[inline]
+    pub(super) fn is_too_large_for_now(&self, bytes: usize) -> bool {
+        bytes > self.limits.connection_output_bytes / 4
+            && self.outbox.unsent() > self.limits.output_bytes + self.limits.max_message_bytes
+    }
+
+    pub(super) fn starve(&mut self, consumer: ConsumerKey) {
+        if self.starved.is_empty() {
+            self.agenda.set_alarm(&mut self.starved_alarm, Task::Starved, Some(self.now.after(STARVED_MILLIS)));
+        }
+        if !std::mem::replace(&mut self.consumers[consumer].starved, true) {
+            self.starved.push(consumer);
+        }
+    }
+
+    pub(super) fn wake_starved_consumers(&mut self) {
+        self.measure_unevictable();
+        for key in std::mem::take(&mut self.starved) {
+            if let Some(consumer) = self.consumers.get_mut(key) {
+                consumer.starved = false;
+                self.line_up(key);
+            }
+        }
+    }
+
+    fn measure_unevictable(&mut self) {
+        let holders = self.queues.values().filter(|queue| queue.accounted_bytes > 0);
+        self.usage.unevictable = holders.map(|queue| queue.pinned_bytes()).sum();
+    }
+
+    /// Empties windows, idle and large ones first, until half of their budget is free.
+    fn evict(&mut self) {
+        let mut holders: Vec<_> = self
+            .queues
+            .iter()
+            .filter(|(_, queue)| queue.accounted_bytes > 0)
+            .map(|(key, queue)| (!queue.consumers.is_empty(), Reverse(queue.accounted_bytes), key))
+            .collect();
+        holders.sort_unstable();
+        self.measure_unevictable();
+        for (_, _, key) in holders {
+            if self.usage.resident <= self.usage.unevictable + self.limits.window_bytes / 2 {
+                break;
+            }
+            self.queues[key].evict(&mut self.journal);
+            self.account_for_queue(key);
+        }
+    }
+
+    pub(super) fn wait_for_room(&mut self, task: Task) {
+        self.barrier();
+        if self.agenda.after_room.is_empty() {
+            self.agenda.set_alarm(&mut self.blocking_alarm, Task::Blocking, Some(self.now.after(BLOCKED_AFTER_MILLIS)));
+        }
+        self.agenda.after_room.push(task);
+        if self.disk_low || !self.blocked.is_empty() {
+            self.agenda.ready.push(Task::Blocking);
+        }
+    }
+
+    pub(super) fn announce_blocking(&mut self) {
+        let reason = if self.disk_low { "low on disk" } else { "waiting for the disk" };
+        self.agenda.set_alarm(&mut self.blocking_alarm, Task::Blocking, None);
+        for task in self.agenda.after_room.iter() {
+            let Task::Channel(channel) = task else { continue };
+            let Some(key) = self.channels.get(channel).map(|channel| channel.connection) else { continue };
+            let connection = &mut self.connections[key];
+            if !std::mem::replace(&mut connection.blocked, true) {
+                self.blocked.push(key);
+                if connection.wants_blocked_notices {
+                    self.outbox.send_ahead(key, notice(AMQPMethod::Blocked(Blocked { reason: short_string(reason) })));
+                }
+            }
+        }
+        if !self.agenda.after_room.is_empty() {
+            self.agenda.set_alarm(&mut self.blocking_alarm, Task::Blocking, Some(self.now.after(BLOCKED_AFTER_MILLIS)));
+        }
+    }
+
+    pub(super) fn resume_if_room(&mut self) {
+        if self.journal.is_backed_up(self.now) {
+            return;
+        }
+        // Only publishers wait for a low disk. They come back to the list by themselves.
+        self.agenda.ready.take_all(&mut self.agenda.after_room);
+        if self.disk_low {
+            return;
+        }
+        for key in self.blocked.drain(..) {
+            let Some(connection) = self.connections.get_mut(key) else { continue };
+            connection.blocked = false;
+            if connection.wants_blocked_notices && connection.is_open() {
+                self.outbox.send_ahead(key, notice(AMQPMethod::Unblocked(Unblocked {})));
+            }
+        }
+    }
+}
+
+fn notice(method: AMQPMethod) -> Output {
+    Output::Method { channel: 0, method: Box::new(AMQPClass::Connection(method)) }
+}

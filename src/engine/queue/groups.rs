@@ -1,0 +1,163 @@
+//! Ordered groups: each group has one leader, its oldest message, and only a leader is delivered.
+//!
+//! Messages enter the main lane as in any queue, and are sorted only as they reach its head: one whose
+//! group has a leader is set aside as a follower. A group has a record on disk only while it has
+//! followers or its leader is out of the main lane, so groups that keep moving cost no writes.
+
+use bytes::Bytes;
+use dassie_storage::record::{self, Group};
+use dassie_storage::{Key, Message, Owner, UnixMillis, catalog};
+use foldhash::HashMap;
+
+use super::lane::Tally;
+use crate::engine::agenda::Wait;
+use crate::engine::journal::Journal;
+use crate::engine::lookups::Lookups;
+
+/// A group whose leader is out.
+#[derive(Clone, Copy)]
+pub struct Lead {
+    /// The leader's sequence, if it is from the main lane.
+    sequence: Option<u64>,
+    stored: bool,
+}
+
+pub enum Standing {
+    Leads(Lead),
+    Behind { group: Group, stored: bool },
+}
+
+pub struct Groups {
+    owner: Owner,
+    state: catalog::Groups,
+    busy: HashMap<Box<[u8]>, Lead>,
+}
+
+impl Groups {
+    pub fn new(owner: Owner, state: catalog::Groups) -> Self {
+        Self { owner, state, busy: HashMap::default() }
+    }
+
+    pub fn state(&self) -> catalog::Groups {
+        self.state
+    }
+
+    #[inline]
+    pub fn followers(&self) -> Tally {
+        Tally { count: self.state.followers, bytes: self.state.follower_bytes }
+    }
+
+    /// After a purge. Leaders that are out still hold their groups.
+    pub fn restart_under(&mut self, owner: Owner) {
+        (self.owner, self.state) = (owner, catalog::Groups::default());
+        self.busy.values_mut().for_each(|lead| lead.stored = false);
+    }
+
+    fn record(&self, name: &[u8], lookups: &mut Lookups, journal: &mut Journal) -> Result<Option<Group>, Wait> {
+        if self.state.stored == 0 {
+            return Ok(None);
+        }
+        let value = lookups.get(&Key::group(self.owner, name), journal)?;
+        Ok(value.and_then(|value| record::decode_live(&value, UnixMillis(0))))
+    }
+
+    fn store(&self, name: &[u8], group: Group, lookups: &mut Lookups, journal: &mut Journal) {
+        lookups.set(Key::group(self.owner, name), Some(record::encode_until(UnixMillis::NEVER, &group)), journal);
+    }
+
+    /// Where a message stands. `sequence` is `None` for one in the front lane, which always leads.
+    pub fn standing(
+        &self,
+        name: &[u8],
+        sequence: Option<u64>,
+        lookups: &mut Lookups,
+        journal: &mut Journal,
+    ) -> Result<Standing, Wait> {
+        let record = self.record(name, lookups, journal)?;
+        let stored = record.is_some();
+        let group =
+            record.or_else(|| self.busy.get(name).map(|lead| Group { leader: lead.sequence, first: 0, end: 0 }));
+        Ok(match group {
+            Some(group) if sequence.is_some() && group.leader != sequence => Standing::Behind { group, stored },
+            _ => Standing::Leads(Lead { sequence, stored }),
+        })
+    }
+
+    pub fn leader_out(&mut self, name: &[u8], lead: Lead) {
+        self.busy.insert(name.into(), lead);
+    }
+
+    /// The leader is back in its place, ahead of all its group.
+    pub fn leader_back(&mut self, name: &[u8]) {
+        self.busy.remove(name);
+    }
+
+    /// The leader leaves its lane to wait for a retry, and holds its group meanwhile.
+    pub fn leader_waits(&mut self, name: &[u8], lookups: &mut Lookups, journal: &mut Journal) {
+        if self.busy.remove(name).is_some_and(|lead| !lead.stored) {
+            self.state.stored += 1;
+            self.store(name, Group::default(), lookups, journal);
+        }
+    }
+
+    /// The leader is gone for good. True if the group must now be [advanced](Self::advance).
+    pub fn leader_gone(&mut self, name: &[u8]) -> bool {
+        self.busy.remove(name).is_some_and(|lead| lead.stored)
+    }
+
+    pub fn set_aside(
+        &mut self,
+        name: &[u8],
+        (group, stored): (Group, bool),
+        message: &Message<'_>,
+        lookups: &mut Lookups,
+        journal: &mut Journal,
+    ) {
+        lookups.set(Key::follower(self.owner, name, group.end), Some(message.to_vec().into()), journal);
+        self.store(name, Group { end: group.end + 1, ..group }, lookups, journal);
+        self.state.stored += u64::from(!stored);
+        self.state.followers += 1;
+        self.state.follower_bytes += message.body.size() as u64;
+        if let Some(lead) = self.busy.get_mut(name) {
+            lead.stored = true;
+        }
+    }
+
+    /// The group's record and its first follower.
+    pub fn next(
+        &self,
+        name: &[u8],
+        lookups: &mut Lookups,
+        journal: &mut Journal,
+    ) -> Result<Option<(Group, Option<Bytes>)>, Wait> {
+        let Some(group) = self.record(name, lookups, journal)? else { return Ok(None) };
+        if group.first == group.end {
+            return Ok(Some((group, None)));
+        }
+        Ok(Some((group, lookups.get(&Key::follower(self.owner, name, group.first), journal)?)))
+    }
+
+    /// Takes the record of the next leader of a group that has none, or ends the group.
+    pub fn advance(
+        &mut self,
+        name: &[u8],
+        lookups: &mut Lookups,
+        journal: &mut Journal,
+    ) -> Result<Option<Bytes>, Wait> {
+        let Some((group, follower)) = self.next(name, lookups, journal)? else { return Ok(None) };
+        match &follower {
+            Some(record) => {
+                lookups.set(Key::follower(self.owner, name, group.first), None, journal);
+                self.store(name, Group { leader: None, first: group.first + 1, end: group.end }, lookups, journal);
+                self.state.followers -= 1;
+                self.state.follower_bytes -=
+                    Message::decode(&mut &record[..]).map_or(0, |message| message.body.size() as u64);
+            }
+            None => {
+                lookups.set(Key::group(self.owner, name), None, journal);
+                self.state.stored -= 1;
+            }
+        }
+        Ok(follower)
+    }
+}

@@ -1,0 +1,477 @@
+//! One first-in, first-out sequence of runs.
+//!
+//! ```text
+//!  known runs, in memory            only on disk               open run
+//! |..........cursor.......|loaded_until.............|sealed_tail.......|tail
+//! ```
+//!
+//! Every run below `loaded_until` that still has a message is known, though its data may have been
+//! dropped. No message below the cursor is ready. A message is counted in exactly one of
+//! `ready`, `out` and `fated` until it is settled.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use dassie_storage::{Change, CommitNumber, Fate, Key, LaneId, Marks, Message, Owner, UnixMillis, catalog, record};
+
+use super::run::{OpenRun, RUN_BYTES, Run, State};
+use super::window::Load;
+use crate::engine::QueueKey;
+use crate::engine::journal::Journal;
+
+/// About what a small message takes beside its body.
+const RECORD_OVERHEAD: u64 = 64;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, bytes: u64) {
+        self.count += 1;
+        self.bytes += bytes;
+    }
+
+    #[inline]
+    pub fn remove(&mut self, bytes: u64) {
+        self.count -= 1;
+        self.bytes -= bytes;
+    }
+}
+
+impl std::iter::Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        tallies
+            .fold(Self::default(), |sum, tally| Self { count: sum.count + tally.count, bytes: sum.bytes + tally.bytes })
+    }
+}
+
+/// A message's place among the known runs. Good until the lane next changes.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub run: usize,
+    pub index: usize,
+    pub sequence: u64,
+}
+
+pub enum Head {
+    Empty,
+    /// A read is on its way.
+    Loading,
+    At(Place),
+}
+
+pub struct Lane {
+    pub id: LaneId,
+    pub(super) queue: QueueKey,
+    pub(super) runs: VecDeque<Run>,
+    pub(super) open: Option<OpenRun>,
+    pub(super) cursor: u64,
+    pub(super) loaded_until: u64,
+    pub tail: u64,
+    /// Messages below this were here before the restart, and may have been delivered.
+    pub recovered_until: u64,
+    pub ready: Tally,
+    pub out: Tally,
+    pub fated: u64,
+    /// Unsettled messages in durable runs, and the fated ones among them.
+    pub(super) durable: Tally,
+    durable_fated: u64,
+    /// Recovered fated messages whose runs are not known yet. Their bytes count as ready until then.
+    pub(super) fated_on_disk: u64,
+    pub(super) shares_bodies: bool,
+    pub expires: bool,
+    /// The first ready message and its deadline, which spares reading it again.
+    pub(super) head_deadline: Option<(u64, UnixMillis)>,
+    /// The last sequences of runs whose marks are to be written.
+    changed_marks: Vec<u64>,
+    /// The store keeps no marks for spilled runs. Those of runs that are not known are here.
+    pub(super) spilled_marks: BTreeMap<u64, Marks>,
+    pub(super) load: Option<Box<Load>>,
+    /// Counts the changes to runs beyond `loaded_until`, and the times it went back.
+    pub edition: u64,
+    pub(super) written_in: CommitNumber,
+    /// How much data of new runs to keep while nothing lies unloaded before them.
+    pub window_bytes: usize,
+    pub(super) data_bytes: usize,
+    pub(super) index_bytes: usize,
+    expected_run_bytes: usize,
+}
+
+impl Lane {
+    pub fn new(queue: QueueKey, id: LaneId, stored: catalog::Lane) -> Self {
+        Self {
+            id,
+            queue,
+            runs: VecDeque::new(),
+            open: None,
+            cursor: stored.head,
+            loaded_until: if stored.count == 0 { stored.tail } else { stored.head },
+            tail: stored.tail,
+            recovered_until: stored.tail,
+            ready: Tally { count: stored.count - stored.fated, bytes: stored.body_bytes },
+            out: Tally::default(),
+            fated: stored.fated,
+            durable: Tally { count: stored.count, bytes: stored.body_bytes },
+            durable_fated: stored.fated,
+            fated_on_disk: stored.fated,
+            shares_bodies: stored.shares_bodies,
+            expires: stored.expires,
+            head_deadline: None,
+            changed_marks: Vec::new(),
+            spilled_marks: BTreeMap::new(),
+            load: None,
+            edition: 0,
+            written_in: CommitNumber(0),
+            window_bytes: 0,
+            data_bytes: 0,
+            index_bytes: 0,
+            expected_run_bytes: 0,
+        }
+    }
+
+    pub fn cursor(&self) -> u64 {
+        self.cursor
+    }
+
+    pub fn durable_messages(&self) -> Tally {
+        self.durable
+    }
+
+    /// Returns the commit that makes the message durable, if it is to be.
+    #[inline]
+    pub fn append(
+        &mut self,
+        message: &Message<'_>,
+        shared_body: Option<&Bytes>,
+        durable: bool,
+        journal: &mut Journal,
+    ) -> CommitNumber {
+        if self.open.as_ref().is_some_and(|open| !open.has_room_for(message, durable)) {
+            self.seal(false, journal);
+        }
+        let (tail, expected) = (self.tail, self.expected_run_bytes);
+        let open = self.open.get_or_insert_with(|| OpenRun::new(tail, durable, expected.max(message.size_hint())));
+        open.push(message, shared_body);
+        self.tail += 1;
+        self.ready.add(message.body.size() as u64);
+        self.shares_bodies |= shared_body.is_some();
+        self.expires |= message.expires_at.is_some();
+        if !durable {
+            return CommitNumber(0);
+        }
+        self.durable.add(message.body.size() as u64);
+        journal.join()
+    }
+
+    /// Closes the open run. It stays in memory if it is `wanted` at once or fits the window.
+    pub(super) fn seal(&mut self, wanted: bool, journal: &mut Journal) {
+        let Some(mut run) = self.open.take().map(OpenRun::seal) else { return };
+        let record_bytes = run.records().map_or(0, Bytes::len);
+        self.expected_run_bytes = record_bytes.next_power_of_two().min(RUN_BYTES);
+        let follows_on = self.loaded_until == run.first;
+        // Keeping a transient run saves writing it too, so only the budget limits those.
+        let waiting_bytes = self.ready.bytes + self.ready.count * RECORD_OVERHEAD;
+        let fits =
+            self.window_bytes > 0 && (!run.durable || waiting_bytes <= (self.window_bytes + run.data_bytes()) as u64);
+        let keep = follows_on && (wanted || fits);
+        if run.durable || !keep {
+            self.store(&mut run, journal);
+        }
+        if keep {
+            self.loaded_until = run.end();
+            self.adopt(run);
+        } else if let Some(load) = &mut self.load {
+            load.offer(run, self.window_bytes);
+        }
+    }
+
+    pub(super) fn store(&mut self, run: &mut Run, journal: &mut Journal) {
+        if let Some(records) = run.records().filter(|_| !run.stored) {
+            journal.put(Key::run(self.id, run.durable, run.last()), records.clone());
+            self.written_in = journal.join();
+            run.stored = true;
+            if run.durable {
+                run.born_in = self.written_in;
+            }
+        }
+    }
+
+    pub(super) fn adopt(&mut self, run: Run) {
+        self.data_bytes += run.data_bytes();
+        self.index_bytes += run.index_bytes();
+        self.runs.push_back(run);
+    }
+
+    pub(super) fn sealed_tail(&self) -> u64 {
+        self.open.as_ref().map_or(self.tail, OpenRun::first)
+    }
+
+    /// The first known run that ends after `sequence`.
+    #[inline]
+    pub(super) fn run_from(&self, sequence: u64) -> usize {
+        match self.runs.front() {
+            Some(front) if front.end() <= sequence => self.runs.partition_point(|run| run.end() <= sequence),
+            _ => 0,
+        }
+    }
+
+    #[inline]
+    pub fn place(&self, sequence: u64) -> Option<Place> {
+        let run = self.run_from(sequence);
+        let index = sequence.checked_sub(self.runs.get(run)?.first)? as usize;
+        Some(Place { run, index, sequence })
+    }
+
+    #[inline]
+    pub fn run(&self, place: Place) -> &Run {
+        &self.runs[place.run]
+    }
+
+    /// The first ready message, with its data in memory.
+    pub fn head(&mut self, journal: &mut Journal) -> Head {
+        if self.ready.count == 0 {
+            return Head::Empty;
+        }
+        for position in self.run_from(self.cursor).. {
+            if position == self.runs.len() {
+                self.cursor = self.loaded_until;
+                if self.loaded_until < self.sealed_tail() {
+                    break;
+                }
+                self.seal(true, journal);
+            }
+            let Some(run) = self.runs.get(position) else { return Head::Empty };
+            let start = self.cursor.saturating_sub(run.first) as usize;
+            let is_ready = |index: &usize| run.slots[*index].state == State::Ready;
+            let Some(index) = (start..run.slots.len()).take_while(|_| run.ready > 0).find(is_ready) else { continue };
+            self.cursor = run.first + index as u64;
+            if run.has_data() {
+                return Head::At(Place { run: position, index, sequence: self.cursor });
+            }
+            break;
+        }
+        self.load_from(self.cursor, journal);
+        Head::Loading
+    }
+
+    /// The first fated message, with its data in memory.
+    pub fn first_fated(&mut self, journal: &mut Journal) -> Head {
+        if self.fated == 0 {
+            return Head::Empty;
+        }
+        let first = |(position, run): (usize, &Run)| Some((position, *run.fates.keys().next()? as usize));
+        let sequence = match self.runs.iter().enumerate().find_map(first) {
+            Some((run, index)) => {
+                let place = Place { run, index, sequence: self.runs[run].first + index as u64 };
+                if self.runs[run].has_data() {
+                    return Head::At(place);
+                }
+                place.sequence
+            }
+            None => self.loaded_until,
+        };
+        self.load_from(sequence, journal);
+        Head::Loading
+    }
+
+    /// Hands `count` ready messages of one run to a channel.
+    #[inline]
+    pub fn take(&mut self, place: Place, count: usize) {
+        let run = &mut self.runs[place.run];
+        let mut bytes = 0;
+        for slot in &mut run.slots[place.index..][..count] {
+            slot.state = State::Out;
+            bytes += u64::from(slot.body_size);
+        }
+        run.ready -= count as u32;
+        run.touched = true;
+        self.ready = Tally { count: self.ready.count - count as u64, bytes: self.ready.bytes - bytes };
+        self.out = Tally { count: self.out.count + count as u64, bytes: self.out.bytes + bytes };
+        self.head_deadline = None;
+        if self.cursor == place.sequence {
+            self.cursor += count as u64;
+        }
+    }
+
+    /// Counts a return of a message that is out, and says how many it has had.
+    pub fn count_return(&mut self, place: Place, channel_lost: bool, journal: &mut Journal) -> u32 {
+        let slot = &mut self.runs[place.run].slots[place.index];
+        (slot.returns, slot.suspect) = (slot.returns.saturating_add(1), channel_lost);
+        let returns = slot.returns;
+        self.mark(place, journal);
+        returns
+    }
+
+    /// Makes a message that is out ready again, in its old place.
+    pub fn put_back(&mut self, place: Place) {
+        let run = &mut self.runs[place.run];
+        let slot = &mut run.slots[place.index];
+        slot.state = State::Ready;
+        run.ready += 1;
+        self.out.remove(slot.body_size.into());
+        self.ready.add(slot.body_size.into());
+        self.cursor = self.cursor.min(place.sequence);
+        self.head_deadline = None;
+    }
+
+    /// Records what is to become of a message that is out.
+    pub fn doom(&mut self, place: Place, fate: Fate, journal: &mut Journal) {
+        let run = &mut self.runs[place.run];
+        self.index_bytes -= run.index_bytes();
+        run.fates.insert(place.index as u32, fate);
+        self.index_bytes += run.index_bytes();
+        self.out.remove(run.slots[place.index].body_size.into());
+        self.fated += 1;
+        self.durable_fated += u64::from(run.durable);
+        self.mark(place, journal);
+    }
+
+    /// Removes a message for good, whatever its state.
+    #[inline]
+    pub fn settle(&mut self, place: Place, journal: &mut Journal) {
+        let run = &mut self.runs[place.run];
+        let slot = &mut run.slots[place.index];
+        let bytes = u64::from(slot.body_size);
+        match std::mem::replace(&mut slot.state, State::Settled) {
+            State::Settled => return,
+            State::Ready => {
+                run.ready -= 1;
+                run.touched = true;
+                self.ready.remove(bytes);
+                self.head_deadline = None;
+            }
+            State::Out if run.fates.contains_key(&(place.index as u32)) => {
+                self.index_bytes -= run.index_bytes();
+                run.fates.remove(&(place.index as u32));
+                self.index_bytes += run.index_bytes();
+                self.fated -= 1;
+                self.durable_fated -= u64::from(run.durable);
+            }
+            State::Out => self.out.remove(bytes),
+        }
+        if run.durable {
+            self.durable.remove(bytes);
+        }
+        run.unsettled -= 1;
+        if run.unsettled > 0 {
+            self.mark(place, journal);
+        } else if let Some(run) = self.runs.remove(place.run) {
+            self.forget(&run);
+            self.erase(&run, journal);
+        }
+    }
+
+    #[inline]
+    fn mark(&mut self, place: Place, journal: &mut Journal) {
+        let run = &mut self.runs[place.run];
+        if run.durable && !run.marks_changed {
+            run.marks_changed = true;
+            self.changed_marks.push(run.last());
+            journal.join();
+        }
+    }
+
+    pub(super) fn forget(&mut self, run: &Run) {
+        self.data_bytes -= run.data_bytes();
+        self.index_bytes -= run.index_bytes();
+        if self.runs.capacity() > 4 * self.runs.len().max(16) {
+            self.runs.shrink_to(2 * self.runs.len());
+        }
+    }
+
+    fn erase(&self, run: &Run, journal: &mut Journal) {
+        if run.stored {
+            journal.record(Change::DeleteOnce(Key::run(self.id, run.durable, run.last())));
+        }
+        if run.marks_stored {
+            journal.delete(Key::marks(self.id, run.last()));
+        }
+        for (_, id) in &run.shared {
+            journal.record(Change::ReleaseBody(Owner { id: *id, durable: run.durable }));
+        }
+    }
+
+    pub(super) fn write_marks(&mut self, position: usize, journal: &mut Journal) {
+        let run = &mut self.runs[position];
+        if std::mem::take(&mut run.marks_changed) {
+            run.marks_stored = true;
+            journal.put(Key::marks(self.id, run.last()), record::encode(&run.marks()));
+        }
+    }
+
+    /// Puts what has changed into the open commit, and returns the record that goes with it.
+    pub fn write_out(&mut self, journal: &mut Journal) -> catalog::Lane {
+        if self.open.as_ref().is_some_and(OpenRun::is_durable) {
+            self.seal(false, journal);
+        }
+        while let Some(last) = self.changed_marks.pop() {
+            if let Some(place) = self.place(last) {
+                self.write_marks(place.run, journal);
+            }
+        }
+        if self.ready.count + self.out.count + self.fated == 0 {
+            (self.expires, self.shares_bodies) = (false, false);
+        }
+        catalog::Lane {
+            number: self.id.number,
+            head: self.runs.front().map_or(self.loaded_until, |run| run.first),
+            tail: self.tail,
+            count: self.durable.count,
+            body_bytes: self.durable.bytes,
+            fated: self.durable_fated,
+            shares_bodies: self.shares_bodies,
+            expires: self.expires,
+        }
+    }
+
+    /// Removes every ready message.
+    pub fn purge(&mut self, journal: &mut Journal) {
+        self.discard_unloaded(journal);
+        let mut remaining = Tally::default();
+        for position in (0..self.runs.len()).rev() {
+            let run = &mut self.runs[position];
+            let (had_ready, first) = (run.ready > 0, run.first);
+            for slot in &mut run.slots {
+                match slot.state {
+                    State::Ready => slot.state = State::Settled,
+                    State::Out if run.durable => remaining.add(slot.body_size.into()),
+                    _ => {}
+                }
+            }
+            run.unsettled -= std::mem::take(&mut run.ready);
+            if run.unsettled > 0 && had_ready {
+                self.mark(Place { run: position, index: 0, sequence: first }, journal);
+            }
+        }
+        let (emptied, kept) = std::mem::take(&mut self.runs).into_iter().partition(|run| run.unsettled == 0);
+        self.runs = kept;
+        for run in &emptied as &VecDeque<Run> {
+            self.forget(run);
+            self.erase(run, journal);
+        }
+        (self.ready, self.durable, self.head_deadline) = (Tally::default(), remaining, None);
+    }
+
+    /// Removes every message.
+    pub fn destroy(mut self, journal: &mut Journal) {
+        self.discard_unloaded(journal);
+        self.runs.iter().for_each(|run| self.erase(run, journal));
+    }
+
+    fn discard_unloaded(&mut self, journal: &mut Journal) {
+        self.seal(true, journal);
+        for durable in [true, false].into_iter().filter(|_| self.loaded_until < self.tail) {
+            let [from, to] = [self.loaded_until, self.tail].map(|bound| Key::run(self.id, durable, bound));
+            journal.record(Change::Discard { from, to, holds_bodies: self.shares_bodies });
+        }
+        self.fated -= self.fated_on_disk;
+        self.durable_fated -= std::mem::take(&mut self.fated_on_disk);
+        (self.loaded_until, self.load) = (self.tail, None);
+        self.spilled_marks.clear();
+        self.edition += 1;
+    }
+}

@@ -1,0 +1,285 @@
+//! One queue: its lanes of messages, and what it keeps beside them.
+//!
+//! A message is in exactly one place: a lane, the schedule of retries, or behind its group's leader.
+
+pub mod groups;
+pub mod lane;
+pub mod retry;
+pub mod run;
+pub mod settings;
+pub mod stream;
+pub mod window;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use dassie_codec::TableBuf;
+use dassie_storage::catalog::{self, Contents};
+use dassie_storage::{Answer, CommitNumber, Id, LaneId, Owner, UnixMillis};
+use foldhash::HashMap;
+
+use self::groups::Groups;
+use self::lane::{Lane, Tally};
+use self::settings::{Overflow, Settings};
+use self::stream::Stream;
+use super::agenda::{Alarm, Task};
+use super::counters::Counters;
+use super::journal::{Journal, ReadId};
+use super::schedule::Schedule;
+use super::{ConnectionKey, ConsumerKey, QueueKey, VhostKey};
+
+/// Lanes 0 to 255 are the priorities. This one goes before them all: retries that have come due,
+/// and messages whose turn in their group has come.
+pub const FRONT: u16 = 256;
+/// Dead letters and released messages that wait for room in a full queue.
+pub const HELD: u16 = 257;
+/// The names of groups whose next message is to be fetched.
+pub const TURNS: u16 = 258;
+
+/// What a queue without consumers keeps at its head.
+const IDLE_WINDOW_BYTES: usize = 256 << 10;
+const TICKET_BYTES: usize = 192;
+
+/// What must be let go when a message that is out is settled. By then its bytes may not be in memory.
+#[derive(Default)]
+pub struct Ticket {
+    pub deduplication_key: Option<Box<[u8]>>,
+    pub group: Option<Box<[u8]>>,
+}
+
+/// What only queues with retries, groups or deduplication have.
+pub struct Side {
+    /// Replaced by a purge, which so gives up every key under the old one.
+    pub shelf: Owner,
+    pub waiting: Schedule,
+    pub groups: Groups,
+    /// By lane and sequence.
+    pub tickets: HashMap<(u16, u64), Ticket>,
+}
+
+impl Side {
+    pub fn new(key: QueueKey, shelf: Owner, waiting: catalog::Waiting, groups: catalog::Groups) -> Self {
+        let waiting = Schedule::new(shelf, Task::Queue(key), waiting);
+        Self { shelf, waiting, groups: Groups::new(shelf, groups), tickets: HashMap::default() }
+    }
+}
+
+pub struct Queue {
+    pub key: QueueKey,
+    pub id: Id,
+    pub vhost: VhostKey,
+    pub name: Arc<str>,
+    /// Whether it comes back after a restart. An exclusive queue does not, however it was declared.
+    pub durable: bool,
+    pub auto_delete: bool,
+    pub owner: Option<ConnectionKey>,
+    pub arguments: TableBuf,
+    pub settings: Settings,
+    pub paused: bool,
+    /// By descending number, which is the order of delivery. Each is made on first use.
+    pub lanes: Vec<Lane>,
+    pub side: Option<Box<Side>>,
+    pub stream: Option<Box<Stream>>,
+    /// Producers or remembered keys may be stored under its id.
+    pub has_records: bool,
+    /// By order of arrival.
+    pub consumers: BTreeSet<(u64, ConsumerKey)>,
+    /// The consumers that may have credit, with their priorities, in the order in which they are served.
+    pub line: VecDeque<(i64, ConsumerKey)>,
+    /// The exclusive or single active consumer.
+    pub sole_consumer: Option<ConsumerKey>,
+    /// Deliveries wait for this commit: it has the latest return, or the latest settlement in a group.
+    pub visible_after: CommitNumber,
+    /// How many high-priority messages a quorum queue has delivered in a row.
+    pub streak: u8,
+    pub last_used: UnixMillis,
+    pub waiters: Vec<Task>,
+    pub alarm: Alarm,
+    pub listed: bool,
+    /// Messages or credit have come since consumers were last served.
+    pub unserved: bool,
+    pub changed: bool,
+    pub window_bytes: usize,
+    pub accounted_bytes: usize,
+    pub counters: Counters,
+}
+
+impl Queue {
+    pub fn as_owner(&self) -> Owner {
+        Owner { id: self.id, durable: self.durable }
+    }
+
+    pub fn record(&self, vhost: Id) -> catalog::Queue {
+        catalog::Queue {
+            id: self.id,
+            vhost,
+            name: self.name.to_string(),
+            auto_delete: self.auto_delete,
+            arguments: self.arguments.as_table().as_bytes().to_vec(),
+            paused: self.paused,
+        }
+    }
+
+    #[inline]
+    pub fn lane_index(&self, number: u16) -> Option<usize> {
+        self.lanes.iter().position(|lane| lane.id.number == number)
+    }
+
+    #[inline]
+    pub fn lane_mut(&mut self, number: u16) -> &mut Lane {
+        let index =
+            self.lane_index(number).unwrap_or_else(|| self.add_lane(catalog::Lane { number, ..Default::default() }));
+        &mut self.lanes[index]
+    }
+
+    pub fn add_lane(&mut self, stored: catalog::Lane) -> usize {
+        let index = self.lanes.partition_point(|lane| lane.id.number > stored.number);
+        let mut lane = Lane::new(self.key, LaneId { queue: self.id, number: stored.number }, stored);
+        lane.window_bytes = self.window_bytes;
+        self.lanes.reserve_exact(1);
+        self.lanes.insert(index, lane);
+        index
+    }
+
+    pub fn side_mut(&mut self, journal: &mut Journal) -> &mut Side {
+        let (key, durable) = (self.key, self.durable);
+        self.side.get_or_insert_with(|| {
+            Box::new(Side::new(key, Owner { id: journal.new_id(), durable }, Default::default(), Default::default()))
+        })
+    }
+
+    /// The lanes that consumers take from.
+    #[inline]
+    pub fn delivery_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().filter(|lane| lane.id.number <= FRONT)
+    }
+
+    /// The messages that are neither out nor waiting for a retry.
+    #[inline]
+    pub fn ready(&self) -> Tally {
+        let followers = self.side.as_ref().map(|side| side.groups.followers());
+        let stream = self.stream.as_ref().map(|stream| stream.tally());
+        self.delivery_lanes().map(|lane| lane.ready).chain(followers).chain(stream).sum()
+    }
+
+    /// The count that clients are told. What is about to be dropped from the head is not in it.
+    pub fn message_count(&self) -> u64 {
+        let drops = self.settings.has_length_limit() && self.settings.overflow == Overflow::DropHead;
+        self.ready().count.min(self.settings.max_length.filter(|_| drops).unwrap_or(u64::MAX))
+    }
+
+    pub fn unacked(&self) -> Tally {
+        let stream = self.stream.as_ref().map(|stream| Tally { count: stream.unacked(), bytes: 0 });
+        self.lanes.iter().map(|lane| lane.out).chain(stream).sum()
+    }
+
+    pub fn delayed(&self) -> u64 {
+        self.side.as_ref().map_or(0, |side| side.waiting.len())
+    }
+
+    pub fn held(&self) -> u64 {
+        self.lane_index(HELD).map_or(0, |index| self.lanes[index].ready.count)
+    }
+
+    /// Whether the ready messages and `more` are over a length limit.
+    #[inline]
+    pub fn exceeds_limit(&self, more: Tally) -> bool {
+        self.settings.has_length_limit() && {
+            let ready = self.ready();
+            self.settings.max_length.is_some_and(|max| ready.count + more.count > max)
+                || self.settings.max_bytes.is_some_and(|max| ready.bytes + more.bytes > max)
+        }
+    }
+
+    /// Whether `more` would be turned away. Nothing overtakes what is held.
+    #[inline]
+    pub fn refuses(&self, more: Tally) -> bool {
+        self.settings.overflow != Overflow::DropHead && (self.exceeds_limit(more) || self.held() > 0)
+    }
+
+    pub fn must_drop_head(&self) -> bool {
+        self.settings.overflow == Overflow::DropHead
+            && self.exceeds_limit(Tally::default())
+            && self.delivery_lanes().any(|lane| lane.ready.count > 0)
+    }
+
+    pub fn has_fated(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.fated > 0)
+    }
+
+    /// Follows a change of the settings, or of whether there are consumers.
+    pub fn size_window(&mut self, busy_window_bytes: usize, journal: &mut Journal) {
+        self.window_bytes = match (self.consumers.is_empty(), self.settings.lazy) {
+            (false, _) => busy_window_bytes,
+            (true, false) => IDLE_WINDOW_BYTES.min(busy_window_bytes),
+            (true, true) => 0,
+        };
+        self.lanes.iter_mut().for_each(|lane| lane.window_bytes = self.window_bytes);
+        if self.window_bytes == 0 {
+            self.evict(journal);
+        }
+    }
+
+    pub fn resident_bytes(&self) -> usize {
+        let side =
+            self.side.as_ref().map_or(0, |side| side.waiting.resident_bytes() + side.tickets.len() * TICKET_BYTES);
+        let stream = self.stream.as_ref().map_or(0, |stream| stream.resident_bytes());
+        self.lanes.iter().map(Lane::resident_bytes).sum::<usize>() + side + stream
+    }
+
+    /// The part of [`Self::resident_bytes`] that eviction leaves.
+    pub fn pinned_bytes(&self) -> usize {
+        let tickets = self.side.as_ref().map_or(0, |side| side.tickets.len() * TICKET_BYTES);
+        self.lanes.iter().map(Lane::pinned_bytes).sum::<usize>() + tickets
+    }
+
+    pub fn evict(&mut self, journal: &mut Journal) {
+        self.lanes.iter_mut().for_each(|lane| lane.evict(journal));
+        if let Some(side) = &mut self.side {
+            side.waiting.evict();
+        }
+        if let Some(stream) = &mut self.stream {
+            stream.evict(journal);
+        }
+    }
+
+    /// An answer that nothing awaits any more is dropped.
+    pub fn answer(&mut self, read: ReadId, answer: Answer) {
+        if let Some(stream) = &mut self.stream {
+            return stream.answer(read, answer);
+        }
+        match answer {
+            Answer::Runs { runs, reached } => {
+                if let Some(lane) = self.lanes.iter_mut().find(|lane| lane.awaits(read)) {
+                    lane.answer(runs, reached);
+                }
+            }
+            Answer::Range { entries, next } => {
+                if let Some(side) = self.side.as_mut().filter(|side| side.waiting.awaits(read)) {
+                    side.waiting.answer(entries, next);
+                }
+            }
+            Answer::Values { .. } => {}
+        }
+    }
+
+    /// Puts what has changed into the open commit, and returns the record that goes with it.
+    pub fn write_out(&mut self, journal: &mut Journal) -> Contents {
+        self.changed = false;
+        let mut lanes: Vec<_> = self.lanes.iter_mut().map(|lane| lane.write_out(journal)).collect();
+        let stream = self.stream.as_mut().map(|stream| {
+            let (lane, state) = stream.write_out(journal);
+            lanes.push(lane);
+            state
+        });
+        let side = self.side.as_deref();
+        Contents {
+            owner: self.id,
+            lanes,
+            shelf: side.map(|side| side.shelf.id),
+            waiting: side.map(|side| side.waiting.state()),
+            groups: side.map(|side| side.groups.state()),
+            stream,
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! A run in memory: consecutive messages of one lane, stored as one value.
+//!
+//! A run's bytes never change, and can be dropped and read again. What happens to its messages is
+//! kept in their slots, and stored as the run's marks.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+use dassie_storage::{Body, CommitNumber, Fate, Id, Marks, Message, Messages, Note, StoredRun, UnixMillis};
+
+use crate::engine::io::Content;
+
+/// A run is cut once it holds this much, shared bodies counted.
+pub const RUN_BYTES: usize = 64 << 10;
+const FATE_BYTES: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Ready,
+    /// Held by a channel, or waiting for its fate to be carried out.
+    Out,
+    Settled,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    offset: u32,
+    pub body_size: u32,
+    pub returns: u32,
+    pub suspect: bool,
+    pub state: State,
+}
+
+#[derive(Clone)]
+struct Data {
+    records: Bytes,
+    /// In the order of [`Run::shared`].
+    bodies: Vec<Bytes>,
+    bytes: usize,
+}
+
+#[derive(Clone)]
+pub struct Run {
+    pub first: u64,
+    pub slots: Vec<Slot>,
+    data: Option<Data>,
+    /// The indexes and ids of the messages whose bodies are shared.
+    pub shared: Vec<(u32, Id)>,
+    pub fates: BTreeMap<u32, Fate>,
+    pub ready: u32,
+    pub unsettled: u32,
+    pub earliest_deadline: UnixMillis,
+    pub largest_properties: usize,
+    pub holds_keys: bool,
+    /// The commit that stores it, if it is durable and this engine made it.
+    pub born_in: CommitNumber,
+    pub durable: bool,
+    /// False only for a transient run that has not spilled.
+    pub stored: bool,
+    /// Its slots say something that the store does not, so it must stay in memory.
+    pub touched: bool,
+    pub marks_stored: bool,
+    pub marks_changed: bool,
+}
+
+impl Run {
+    fn empty(first: u64, durable: bool) -> Self {
+        Self {
+            first,
+            slots: Vec::new(),
+            data: None,
+            shared: Vec::new(),
+            fates: BTreeMap::new(),
+            ready: 0,
+            unsettled: 0,
+            earliest_deadline: UnixMillis::NEVER,
+            largest_properties: 0,
+            holds_keys: false,
+            born_in: CommitNumber(0),
+            durable,
+            stored: false,
+            touched: false,
+            marks_stored: false,
+            marks_changed: false,
+        }
+    }
+
+    #[inline]
+    fn add_slot(&mut self, offset: usize, message: &Message<'_>) {
+        if let Body::Shared { id, .. } = message.body {
+            self.shared.push((self.slots.len() as u32, id));
+        }
+        self.slots.push(Slot {
+            offset: offset as u32,
+            body_size: message.body.size() as u32,
+            returns: message.returns,
+            suspect: message.suspect,
+            state: State::Ready,
+        });
+        self.ready += 1;
+        self.unsettled += 1;
+        self.holds_keys |= message.holds_key;
+        self.earliest_deadline = self.earliest_deadline.min(message.expires_at.unwrap_or(UnixMillis::NEVER));
+        self.largest_properties = self.largest_properties.max(message.properties.len());
+    }
+
+    pub fn restore(stored: StoredRun) -> Self {
+        let mut run = Self { stored: true, ..Self::empty(0, stored.durable) };
+        let mut rest = Messages(&stored.records);
+        let mut offset = 0;
+        while let Some(message) = rest.next() {
+            run.add_slot(offset, &message);
+            offset = stored.records.len() - rest.0.len();
+        }
+        run.slots.shrink_to_fit();
+        run.first = stored.last + 1 - run.slots.len() as u64;
+        run.apply(&stored.marks);
+        run.attach(stored);
+        run
+    }
+
+    fn apply(&mut self, marks: &Marks) {
+        self.marks_stored = self.durable && *marks != Marks::default();
+        for (_, slot) in self.slots.iter_mut().enumerate().filter(|(index, _)| marks.is_settled(*index)) {
+            slot.state = State::Settled;
+            self.ready -= 1;
+            self.unsettled -= 1;
+        }
+        for note in &marks.notes {
+            let Some(slot) = self.slots.get_mut(note.index as usize) else { continue };
+            (slot.returns, slot.suspect) = (note.returns, note.suspect);
+            if let Some(fate) = note.fate.filter(|_| slot.state == State::Ready) {
+                slot.state = State::Out;
+                self.ready -= 1;
+                self.fates.insert(note.index, fate);
+                self.touched = true;
+            }
+        }
+    }
+
+    pub fn marks(&self) -> Marks {
+        let mut marks = Marks { settled: vec![0; self.slots.len().div_ceil(8)], notes: Vec::new() };
+        for (index, slot) in self.slots.iter().enumerate() {
+            if slot.state == State::Settled {
+                marks.settled[index / 8] |= 1 << (index % 8);
+                continue;
+            }
+            let index = index as u32;
+            let fate = self.fates.get(&index).copied();
+            if slot.returns > 0 || fate.is_some() {
+                marks.notes.push(Note { index, returns: slot.returns, fate, suspect: slot.suspect });
+            }
+        }
+        marks
+    }
+
+    /// Takes the bytes of a run that was read, and leaves the slots as they are.
+    pub fn attach(&mut self, stored: StoredRun) {
+        let bodies: Vec<Bytes> = stored.bodies.into_iter().map(|(_, body)| body).collect();
+        let bytes = stored.records.len() + bodies.iter().map(Bytes::len).sum::<usize>();
+        self.data = Some(Data { records: stored.records, bodies, bytes });
+    }
+
+    pub fn drop_data(&mut self) {
+        self.data = None;
+    }
+
+    #[inline]
+    pub fn has_data(&self) -> bool {
+        self.data.is_some()
+    }
+
+    pub fn records(&self) -> Option<&Bytes> {
+        self.data.as_ref().map(|data| &data.records)
+    }
+
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.first + self.slots.len() as u64
+    }
+
+    pub fn last(&self) -> u64 {
+        self.end() - 1
+    }
+
+    pub fn data_bytes(&self) -> usize {
+        self.data.as_ref().map_or(0, |data| data.bytes)
+    }
+
+    /// What it takes without its data.
+    pub fn index_bytes(&self) -> usize {
+        2 * size_of::<Self>() + self.slots.len() * size_of::<Slot>() + self.fates.len() * FATE_BYTES
+    }
+
+    #[inline]
+    pub fn offset(&self, index: usize) -> usize {
+        let end = || self.records().map_or(0, Bytes::len);
+        self.slots.get(index).map_or_else(end, |slot| slot.offset as usize)
+    }
+
+    /// A message as it is recorded, so without a shared body. `None` while the data is not in memory.
+    #[inline]
+    pub fn message(&self, index: usize) -> Option<Message<'_>> {
+        Message::decode(&mut &self.records()?[self.offset(index)..])
+    }
+
+    /// Several messages can be one content only if none has a shared body.
+    #[inline]
+    pub fn content(&self, indexes: Range<usize>) -> Option<Content> {
+        let data = self.data.as_ref()?;
+        let shared = self.shared.binary_search_by_key(&(indexes.start as u32), |(index, _)| *index).ok();
+        Some(Content {
+            run: data.records.clone(),
+            records: self.offset(indexes.start)..self.offset(indexes.end),
+            shared_body: shared.and_then(|position| data.bodies.get(position).cloned()),
+        })
+    }
+}
+
+/// A run that is still being added to.
+pub struct OpenRun {
+    run: Run,
+    records: Vec<u8>,
+    bodies: Vec<Bytes>,
+    body_bytes: usize,
+}
+
+impl OpenRun {
+    pub fn new(first: u64, durable: bool, expected_bytes: usize) -> Self {
+        let records = Vec::with_capacity(expected_bytes);
+        Self { run: Run::empty(first, durable), records, bodies: Vec::new(), body_bytes: 0 }
+    }
+
+    #[inline]
+    pub fn push(&mut self, message: &Message<'_>, shared_body: Option<&Bytes>) {
+        self.run.add_slot(self.records.len(), message);
+        message.encode(&mut self.records);
+        if let Some(body) = shared_body {
+            self.body_bytes += body.len();
+            self.bodies.push(body.clone());
+        }
+    }
+
+    #[inline]
+    pub fn has_room_for(&self, message: &Message<'_>, durable: bool) -> bool {
+        let shared = message.body.size() - message.body.inline().len();
+        self.run.durable == durable && self.records.len() + self.body_bytes + message.size_hint() + shared <= RUN_BYTES
+    }
+
+    pub fn first(&self) -> u64 {
+        self.run.first
+    }
+
+    pub fn is_durable(&self) -> bool {
+        self.run.durable
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.records.capacity() + self.body_bytes + self.run.index_bytes()
+    }
+
+    pub fn seal(mut self) -> Run {
+        if self.records.capacity() > 2 * self.records.len() {
+            self.records = self.records.as_slice().into();
+        }
+        let bytes = self.records.capacity() + self.body_bytes;
+        self.run.data = Some(Data { records: self.records.into(), bodies: self.bodies, bytes });
+        self.run
+    }
+}

@@ -1,0 +1,149 @@
+//! All that a queue does by itself, in one place and in one order.
+//!
+//! Whatever changes a queue only lists it. So a thousand publishes or acks cost one round of this.
+
+use dassie_storage::{Message, UnixMillis};
+
+use super::agenda::{Task, Wait};
+use super::death::Reason;
+use super::queue::lane::{Head, Tally};
+use super::queue::settings::Overflow;
+use super::queue::{FRONT, HELD};
+use super::{Engine, QueueKey, SLICE_FUEL};
+
+type Step = fn(&mut Engine, QueueKey) -> Result<(), Wait>;
+
+/// Consumers come before expiry and overflow, since a message that one could take on arrival never queued.
+const QUEUE_STEPS: &[Step] = &[
+    Engine::carry_out_fates,
+    Engine::release_retries,
+    Engine::take_turns,
+    Engine::serve_consumers,
+    Engine::expire_heads,
+    Engine::drop_overflow,
+    Engine::admit_held,
+];
+const STREAM_STEPS: &[Step] = &[Engine::serve_readers, Engine::trim_stream];
+
+impl Engine {
+    pub(super) fn tend_listed_queues(&mut self) {
+        let fuel = self.fuel;
+        for _ in 0..self.agenda.queues.len() {
+            if let Some(key) = self.agenda.queues.pop_front() {
+                self.tend(key);
+            }
+        }
+        self.fuel = fuel - 1;
+    }
+
+    pub(super) fn tend(&mut self, key: QueueKey) {
+        self.fuel = SLICE_FUEL;
+        let Some(queue) = self.queues.get_mut(key) else { return };
+        queue.listed = false;
+        let unused_until =
+            queue.settings.expires.filter(|_| queue.consumers.is_empty()).map(|lease| queue.last_used.after(lease));
+        if unused_until.is_some_and(|until| until < self.now) {
+            return self.delete_queue(key);
+        }
+        let steps = if queue.stream.is_some() { STREAM_STEPS } else { QUEUE_STEPS };
+        self.elect(key);
+        let mut interrupted = false;
+        for step in steps {
+            match step(self, key) {
+                // The read that it waits for lists the queue again.
+                Ok(()) | Err(Wait::Queue(_)) => {}
+                Err(wait) => {
+                    self.suspend(Task::Queue(key), wait);
+                    interrupted = true;
+                }
+            }
+        }
+        let wake_at = self.look_ahead(key).into_iter().chain(unused_until);
+        let now = self.now;
+        let wake_at = wake_at.filter(|at| !interrupted || *at >= now).min();
+        let queue = &mut self.queues[key];
+        queue.unserved = false;
+        self.agenda.set_alarm(&mut queue.alarm, Task::Queue(key), wake_at);
+        queue.waiters.drain(..).for_each(|task| self.agenda.ready.push(task));
+        self.account_for_queue(key);
+    }
+
+    /// Starts the reads that will be needed, and says when something next comes due.
+    fn look_ahead(&mut self, key: QueueKey) -> Option<UnixMillis> {
+        let queue = &mut *self.queues[key];
+        if let Some(stream) = &queue.stream {
+            return stream.next_expiry(&queue.settings);
+        }
+        let mut next = queue.side.as_mut().and_then(|side| side.waiting.look_ahead(self.now, &mut self.journal));
+        for lane in queue.lanes.iter_mut().filter(|lane| lane.id.number <= FRONT) {
+            next = next.into_iter().chain(lane.head_deadline(&mut self.journal)).min();
+        }
+        if !queue.consumers.is_empty()
+            && let Some(lane) = queue.lanes.iter_mut().find(|lane| lane.id.number <= FRONT && lane.ready.count > 0)
+        {
+            lane.read_ahead(&mut self.journal);
+        }
+        next
+    }
+
+    fn release_retries(&mut self, key: QueueKey) -> Result<(), Wait> {
+        while let Some(record) =
+            self.queues[key].side.as_ref().and_then(|side| side.waiting.due(self.now).next().cloned())
+        {
+            self.pace()?;
+            let message = Message::decode(&mut &record[..]).unwrap_or_default();
+            let queue = &mut self.queues[key];
+            queue.side_mut(&mut self.journal).waiting.remove_first(message.body.size(), &mut self.journal);
+            let durable = queue.durable && message.persistent;
+            queue.lane_mut(FRONT).append(&message, None, durable, &mut self.journal);
+            self.note_change(key);
+        }
+        Ok(())
+    }
+
+    fn expire_heads(&mut self, key: QueueKey) -> Result<(), Wait> {
+        loop {
+            let mut lanes = self.queues[key].lanes.iter_mut().filter(|lane| lane.id.number <= FRONT);
+            let overdue = lanes.find_map(|lane| (lane.head_deadline(&mut self.journal)? < self.now).then_some(lane));
+            let Some(lane) = overdue else { return Ok(()) };
+            let (Head::At(place), number) = (lane.head(&mut self.journal), lane.id.number) else {
+                lane.forget_head_deadline();
+                return Ok(());
+            };
+            self.dead_letter_head(key, number, place, Reason::Expired)?;
+        }
+    }
+
+    fn drop_overflow(&mut self, key: QueueKey) -> Result<(), Wait> {
+        while self.queues[key].must_drop_head() {
+            let lanes = &mut self.queues[key].lanes;
+            let Some(lane) = lanes.iter_mut().find(|lane| lane.id.number <= FRONT && lane.ready.count > 0) else {
+                break;
+            };
+            let (Head::At(place), number) = (lane.head(&mut self.journal), lane.id.number) else { break };
+            self.dead_letter_head(key, number, place, Reason::MaxLength)?;
+        }
+        Ok(())
+    }
+
+    fn admit_held(&mut self, key: QueueKey) -> Result<(), Wait> {
+        let has_room = |engine: &Self, bytes| {
+            let queue = &engine.queues[key];
+            queue.settings.overflow == Overflow::DropHead || !queue.exceeds_limit(Tally { count: 1, bytes })
+        };
+        while self.queues[key].held() > 0 && has_room(self, 0) {
+            let Head::At(place) = self.queues[key].lane_mut(HELD).head(&mut self.journal) else { break };
+            let content = self.content(key, HELD, place);
+            let (message, queue) = (content.message(), &self.queues[key]);
+            // One that is larger than the whole limit would otherwise block the queue for good.
+            let never_fits = queue.settings.max_bytes.is_some_and(|max| message.body.size() as u64 > max);
+            if !(has_room(self, message.body.size() as u64) || never_fits && queue.ready().count == 0) {
+                break;
+            }
+            self.pace()?;
+            self.queues[key].lane_mut(HELD).settle(place, &mut self.journal);
+            self.enqueue(key, &message, None, false);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! A virtual host: a namespace for exchanges and queues. No message crosses from one to another.
+
+use dassie_codec::TableBuf;
+use dassie_storage::catalog::{self, Entry, Waiting};
+use dassie_storage::{Id, Owner};
+use foldhash::HashMap;
+
+use super::agenda::Task;
+use super::delayed::Timer;
+use super::exchange::ExchangeSpec;
+use super::prepared::DECIDE_EXCHANGE;
+use super::refusal::{Code, Refusal};
+use super::{ConsumerKey, Engine, ExchangeKey, QueueKey, VhostKey};
+
+/// The name, type and internal flag of each exchange that every virtual host has.
+const BUILT_IN_EXCHANGES: [(&str, &str, bool); 8] = [
+    ("", "direct", false),
+    ("amq.direct", "direct", false),
+    ("amq.fanout", "fanout", false),
+    ("amq.topic", "topic", false),
+    ("amq.headers", "headers", false),
+    ("amq.match", "headers", false),
+    ("amq.rabbitmq.trace", "topic", true),
+    (DECIDE_EXCHANGE, "direct", false),
+];
+
+pub struct Vhost {
+    pub id: Id,
+    pub name: Box<str>,
+    /// Keyed by bytes, as routing keys are.
+    pub exchanges: HashMap<Box<[u8]>, ExchangeKey>,
+    pub queues: HashMap<Box<[u8]>, QueueKey>,
+    pub reply_addresses: HashMap<Box<[u8]>, ConsumerKey>,
+    pub check_backs: Timer,
+}
+
+impl Vhost {
+    #[inline]
+    pub fn exchange(&self, name: &[u8]) -> Option<ExchangeKey> {
+        self.exchanges.get(name).copied()
+    }
+
+    #[inline]
+    pub fn queue(&self, name: &[u8]) -> Option<QueueKey> {
+        self.queues.get(name).copied()
+    }
+
+    /// How a reply text names something.
+    pub fn describe(&self, what: &str, name: &str) -> String {
+        format!("{what} '{name}' in vhost '{}'", self.name)
+    }
+
+    pub fn missing(&self, what: &str, name: &str) -> Refusal {
+        Code::NotFound.because(format_args!("no {}", self.describe(what, name)))
+    }
+}
+
+impl Engine {
+    pub(super) fn create_vhost(&mut self, name: &str) -> VhostKey {
+        let record = catalog::Vhost { id: self.journal.new_id(), name: name.to_owned() };
+        self.journal.store(Entry::Vhost(record.clone()));
+        let key = self.insert_vhost(record);
+        self.add_built_in_exchanges(key);
+        key
+    }
+
+    pub(super) fn insert_vhost(&mut self, catalog::Vhost { id, name }: catalog::Vhost) -> VhostKey {
+        let key = self.vhosts.insert_with_key(|key| Vhost {
+            id,
+            name: name.as_str().into(),
+            exchanges: HashMap::default(),
+            queues: HashMap::default(),
+            reply_addresses: HashMap::default(),
+            check_backs: Timer::new(Owner { id, durable: true }, Task::Prepared(key), Waiting::default()),
+        });
+        self.vhost_names.insert(name.into(), key);
+        key
+    }
+
+    pub(super) fn add_built_in_exchanges(&mut self, vhost: VhostKey) {
+        for (name, kind, internal) in BUILT_IN_EXCHANGES {
+            if self.vhosts[vhost].exchange(name.as_bytes()).is_none() {
+                let (name, kind, arguments) = (name.to_owned(), kind.to_owned(), TableBuf::new());
+                let spec = ExchangeSpec { name, kind, durable: true, auto_delete: false, internal, arguments };
+                self.create_exchange(vhost, spec).expect("a built-in exchange has a known type and no arguments");
+            }
+        }
+    }
+}

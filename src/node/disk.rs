@@ -1,0 +1,157 @@
+//! The threads that use the store: one writes, a few read, and one watches the free space.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use dassie_storage::{Commit, Read, Store};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::driver::Input;
+use crate::engine::ReadId;
+
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+/// A write that takes this long makes the broker unhealthy.
+const STALL: Duration = Duration::from_secs(10);
+const MAX_READERS: usize = 4;
+
+/// What can be known of the disk without asking the engine.
+#[derive(Default)]
+pub struct Status {
+    low: AtomicBool,
+    writing_since: Mutex<Option<Instant>>,
+}
+
+impl Status {
+    pub fn health(&self) -> Result<(), String> {
+        let writing = self.writing_since.lock().unwrap_or_else(PoisonError::into_inner).map(|since| since.elapsed());
+        match writing {
+            Some(time) if time >= STALL => Err(format!("a write to the disk has stalled for {} s", time.as_secs())),
+            _ if self.low.load(Ordering::Relaxed) => Err("free disk space is below the limit".to_owned()),
+            _ => Ok(()),
+        }
+    }
+
+    fn set_writing(&self, since: Option<Instant>) {
+        *self.writing_since.lock().unwrap_or_else(PoisonError::into_inner) = since;
+    }
+}
+
+pub struct Disk {
+    commits: Sender<Commit>,
+    reads: Sender<(ReadId, Read)>,
+    /// Dropping it ends the watcher.
+    watching: Sender<()>,
+    threads: Vec<JoinHandle<()>>,
+    status: Arc<Status>,
+}
+
+#[derive(Clone)]
+struct Worker {
+    store: Arc<Store>,
+    engine: UnboundedSender<Input>,
+    status: Arc<Status>,
+}
+
+impl Disk {
+    pub fn start(store: Arc<Store>, free_limit: u64, engine: &UnboundedSender<Input>) -> io::Result<Self> {
+        let worker = Worker { store, engine: engine.clone(), status: Arc::default() };
+        // Before any client can publish.
+        worker.check_space(free_limit);
+        let ((commits, to_write), (reads, to_read), (watching, stop)) =
+            (mpsc::channel(), mpsc::channel(), mpsc::channel());
+        let spawn = |name: &str, work: Box<dyn FnOnce(Worker) + Send>| {
+            let worker = worker.clone();
+            thread::Builder::new().name(name.to_owned()).spawn(|| work(worker))
+        };
+        let mut threads = vec![
+            spawn("dassie-write", Box::new(move |worker| worker.write(&to_write)))?,
+            spawn("dassie-watch", Box::new(move |worker| worker.watch(free_limit, &stop)))?,
+        ];
+        let to_read = Arc::new(Mutex::new(to_read));
+        for _ in 0..thread::available_parallelism().map_or(2, usize::from).clamp(2, MAX_READERS) {
+            let to_read = to_read.clone();
+            threads.push(spawn("dassie-read", Box::new(move |worker| worker.read(&to_read)))?);
+        }
+        Ok(Self { commits, reads, watching, threads, status: worker.status })
+    }
+
+    pub fn status(&self) -> Arc<Status> {
+        self.status.clone()
+    }
+
+    /// If the writer has ended, its failure is on its way to the engine's task.
+    pub fn write(&self, commit: Commit) {
+        let _ = self.commits.send(commit);
+    }
+
+    pub fn read(&self, id: ReadId, read: Read) {
+        let _ = self.reads.send((id, read));
+    }
+
+    /// Blocks until the store is closed.
+    pub fn close(self) {
+        drop((self.commits, self.reads, self.watching));
+        for thread in self.threads {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Worker {
+    fn tell(&self, input: Input) {
+        let _ = self.engine.send(input);
+    }
+
+    /// Group commit: all that has come during one sync shares the next.
+    fn write(&self, commits: &Receiver<Commit>) {
+        let mut group = Vec::new();
+        while let Ok(first) = commits.recv() {
+            let mut last = first.number;
+            group.extend(std::iter::once(first).chain(commits.try_iter()).inspect(|commit| last = commit.number));
+            self.status.set_writing(Some(Instant::now()));
+            if let Err(error) = self.store.write(&group, true) {
+                return self.tell(Input::Failed(Box::new(error)));
+            }
+            self.tell(Input::Committed(last));
+            self.status.set_writing(None);
+            group.clear();
+        }
+    }
+
+    fn read(&self, reads: &Mutex<Receiver<(ReadId, Read)>>) {
+        let next = || reads.lock().ok()?.recv().ok();
+        while let Some((id, read)) = next() {
+            self.tell(match self.store.read(read) {
+                Ok(answer) => Input::Answer(id, answer),
+                Err(error) => Input::Failed(Box::new(error)),
+            });
+        }
+    }
+
+    fn watch(&self, free_limit: u64, stop: &Receiver<()>) {
+        while stop.recv_timeout(WATCH_EVERY) == Err(RecvTimeoutError::Timeout) {
+            if let Some(error) = self.store.failure() {
+                return self.tell(Input::Failed(Box::new(error)));
+            }
+            self.check_space(free_limit);
+        }
+    }
+
+    fn check_space(&self, free_limit: u64) {
+        // A volume that cannot be asked fails its next write, which is reported.
+        let Ok(free_bytes) = self.store.free_bytes() else { return };
+        let low = free_bytes < free_limit;
+        if self.status.low.swap(low, Ordering::Relaxed) != low {
+            if low {
+                tracing::warn!(free_bytes, free_limit, "free disk space is below the limit: publishers are blocked");
+            } else {
+                tracing::info!(free_bytes, "free disk space is back: publishers are unblocked");
+            }
+            self.tell(Input::DiskLow(low));
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The engine's task: take all the inputs there are, let the engine work, pass on what is ready.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use dassie_storage::{Answer, CommitNumber, StoreError, UnixMillis};
+use foldhash::HashMap;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::disk::Disk;
+use super::{NodeError, now};
+use crate::engine::io::{Batch, ConnectionId, Output, Peer};
+use crate::engine::job::JobResult;
+use crate::engine::refusal::Refusal;
+use crate::engine::{Engine, JobKey, ReadId};
+
+const MAX_INPUTS_PER_TURN: usize = 128;
+/// One is being synced, and the storage thread finds the next ready the moment that sync returns.
+const MAX_COMMITS_IN_FLIGHT: usize = 2;
+/// Deadlines are calendar times, and the calendar clock can be set.
+const MAX_SLEEP_MILLIS: u64 = 1000;
+
+type Respond = Box<dyn FnOnce() + Send>;
+type RespondWith = Box<dyn FnOnce(JobResult) + Send>;
+
+pub enum Reply {
+    WhenDurable(Respond),
+    AfterJob(JobKey, RespondWith),
+}
+
+pub enum Input {
+    Connect {
+        id: ConnectionId,
+        peer: Box<Peer>,
+        outputs: mpsc::UnboundedSender<Vec<Output>>,
+        verdict: oneshot::Sender<Result<(), Refusal>>,
+    },
+    Commands(ConnectionId, Batch),
+    Written(ConnectionId, usize),
+    Disconnect(ConnectionId),
+    Call(Box<dyn FnOnce(&mut Engine) -> Reply + Send>),
+    Committed(CommitNumber),
+    Answer(ReadId, Answer),
+    DiskLow(bool),
+    Failed(Box<StoreError>),
+    ShutDown,
+    Stop,
+}
+
+pub struct Driver {
+    engine: Engine,
+    disk: Disk,
+    connections: HashMap<ConnectionId, mpsc::UnboundedSender<Vec<Output>>>,
+    durable: CommitNumber,
+    /// Ascending by the commit that each waits for.
+    replies: VecDeque<(CommitNumber, Respond)>,
+    jobs: HashMap<JobKey, RespondWith>,
+    stopping: bool,
+}
+
+impl Driver {
+    pub fn new(engine: Engine, disk: Disk) -> Self {
+        let (connections, jobs) = Default::default();
+        Self { engine, disk, connections, durable: CommitNumber(0), replies: VecDeque::new(), jobs, stopping: false }
+    }
+
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Input>) -> Result<(), NodeError> {
+        let mut inputs = Vec::new();
+        let mut sleep = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
+        let mut armed_for = Some(UnixMillis(0));
+        loop {
+            let now = now();
+            self.turn(now, &mut inputs)?;
+            if self.stopping && self.engine.commits_in_flight() == 0 {
+                break;
+            }
+            match self.engine.next_deadline() {
+                Some(deadline) if deadline <= now => {
+                    tokio::task::yield_now().await;
+                    inputs.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_INPUTS_PER_TURN));
+                    continue;
+                }
+                // Setting a timer costs more than waking early, so it is only ever moved forward.
+                Some(deadline) if armed_for.is_none_or(|armed| deadline < armed) => {
+                    let millis = (deadline.0 - now.0).min(MAX_SLEEP_MILLIS);
+                    sleep.as_mut().reset(Instant::now() + Duration::from_millis(millis));
+                    armed_for = Some(now.after(millis));
+                }
+                _ => {}
+            }
+            tokio::select! {
+                biased;
+                _ = inbox.recv_many(&mut inputs, MAX_INPUTS_PER_TURN) => {}
+                () = &mut sleep, if armed_for.is_some() => armed_for = None,
+            }
+        }
+        drop(inbox);
+        let disk = self.disk;
+        tokio::task::spawn_blocking(|| disk.close()).await.map_err(|_| NodeError::Stopped)
+    }
+
+    fn turn(&mut self, now: UnixMillis, inputs: &mut Vec<Input>) -> Result<(), StoreError> {
+        self.engine.set_time(now);
+        for input in inputs.drain(..) {
+            self.apply(input)?;
+        }
+        self.engine.work();
+        for (job, result) in self.engine.take_finished_jobs() {
+            if let Some(respond) = self.jobs.remove(&job) {
+                self.replies.push_back((self.engine.barrier(), Box::new(|| respond(result))));
+            }
+        }
+        if self.engine.commits_in_flight() < MAX_COMMITS_IN_FLIGHT
+            && let Some(commit) = self.engine.take_commit()
+        {
+            self.disk.write(commit);
+        }
+        while let Some((id, read)) = self.engine.next_read() {
+            self.disk.read(id, read);
+        }
+        self.engine.release(|id, outputs| {
+            if let Some(connection) = self.connections.get(&id) {
+                let _ = connection.send(outputs);
+            }
+        });
+        while let Some((_, respond)) = self.replies.pop_front_if(|(after, _)| *after <= self.durable) {
+            respond();
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, input: Input) -> Result<(), StoreError> {
+        match input {
+            Input::Connect { id, peer, outputs, verdict } => {
+                self.connections.insert(id, outputs);
+                let _ = verdict.send(self.engine.connect(id, *peer));
+            }
+            Input::Commands(id, batch) => self.engine.commands(id, batch),
+            Input::Written(id, weight) => self.engine.written(id, weight),
+            Input::Disconnect(id) => {
+                self.connections.remove(&id);
+                self.engine.disconnect(id);
+            }
+            Input::Call(_) if self.stopping => {}
+            Input::Call(call) => match call(&mut self.engine) {
+                Reply::WhenDurable(respond) => self.replies.push_back((self.engine.barrier(), respond)),
+                Reply::AfterJob(job, respond) => drop(self.jobs.insert(job, respond)),
+            },
+            Input::Committed(number) => {
+                self.durable = number;
+                self.engine.committed(number);
+            }
+            Input::Answer(id, answer) => self.engine.answer(id, answer),
+            Input::DiskLow(low) => self.engine.set_disk_low(low),
+            Input::Failed(error) => return Err(*error),
+            Input::ShutDown | Input::Stop => {
+                self.stopping |= matches!(input, Input::Stop);
+                self.jobs.clear();
+                self.engine.shut_down();
+            }
+        }
+        Ok(())
+    }
+}
