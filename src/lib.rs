@@ -1,0 +1,35 @@
+//! Dassie is an AMQP 0-9-1 message broker that syncs before it confirms.
+//!
+//! Most people run the `dassie` binary. This library starts the same broker inside a program of
+//! your own, such as a test:
+//!
+//! ```
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut config = dassie::Config::default();
+//! config.ephemeral = true;
+//! config.listen = vec!["127.0.0.1:0".parse()?];
+//! config.http.clear();
+//!
+//! let broker = dassie::Broker::start(config).await?;
+//! let url = format!("amqp://guest:guest@{}/%2F", broker.amqp_addresses()[0]);
+//! // Connect any AMQP 0-9-1 client to `url`.
+//! broker.stop().await?;
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod access;
+mod amqp;
+mod broker;
+mod cli;
+mod engine;
+mod http;
+mod net;
+mod node;
+
+pub use broker::{Broker, Config, Error};
+#[doc(hidden)]
+pub use cli::main;
