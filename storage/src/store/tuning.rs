@@ -32,9 +32,10 @@ impl Budget {
 
     pub fn new(bytes: usize) -> Self {
         let bytes = bytes.max(Self::MIN_BYTES);
-        // The rest is for what RocksDB does not count: the buffers of flushes, compactions and the log.
+        // The rest is for what RocksDB does not count: the buffers of flushes, compactions and the log,
+        // and what the allocator keeps of the blocks that each thread once loaded.
         let mut cache = LruCacheOptions::default();
-        cache.set_capacity(bytes - bytes / 4);
+        cache.set_capacity(bytes / 5 * 3);
         cache.set_num_shard_bits(2);
         let cache = Cache::new_lru_cache_opts(&cache);
         // With a size of zero the manager only keeps count. Each column has a limit of its own.
