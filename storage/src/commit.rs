@@ -28,12 +28,20 @@ pub enum Change {
     /// Deletes a key that was put exactly once, which lets the pair vanish before any table holds it.
     DeleteOnce(Key),
     /// Stores a shared body for as many messages as refer to it.
-    ShareBody { body: Owner, bytes: Bytes, holders: u32 },
+    ShareBody {
+        body: Owner,
+        bytes: Bytes,
+        holders: u32,
+    },
     /// One message no longer refers to the body. The last release deletes it.
     ReleaseBody(Owner),
     /// Gives up `from..to`, which is never read or written again, for removal in the background.
     /// With `holds_bodies`, the runs in it release their shared bodies as they go.
-    Discard { from: Key, to: Key, holds_bodies: bool },
+    Discard {
+        from: Key,
+        to: Key,
+        holds_bodies: bool,
+    },
 }
 
 impl Change {

@@ -40,7 +40,10 @@ const FIXED_BYTES: usize = 19;
 pub enum Body<'a> {
     Inline(&'a [u8]),
     /// Stored once under [`Key::body`](crate::Key::body), for all the queues it reached.
-    Shared { id: Id, size: u32 },
+    Shared {
+        id: Id,
+        size: u32,
+    },
 }
 
 impl Default for Body<'_> {
