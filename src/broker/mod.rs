@@ -108,7 +108,7 @@ impl Broker {
 
         let (stopping, stopped) = Stopping::channel();
         let amqp = amqp::Server::new(node.handle(), Access, limits, stopped.clone());
-        let http = http::Server::new(node.handle(), descriptors.http, stopped);
+        let http = http::Server::new(node.handle(), Access, descriptors.http, stopped);
         let mut listeners = JoinSet::new();
         let amqp_addresses = spawn_each("AMQP", amqp_listeners, &mut listeners, |each| amqp.clone().serve(each));
         let http_addresses = spawn_each("HTTP", http_listeners, &mut listeners, |each| http.clone().serve(each));

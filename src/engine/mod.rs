@@ -4,6 +4,7 @@
 //! the reads and the outputs that have become ready. Since one engine sees every queue, whatever one
 //! step changes lands in one commit.
 
+pub mod admin;
 mod agenda;
 mod arguments;
 mod bindings;

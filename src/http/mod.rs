@@ -1,5 +1,12 @@
-//! The HTTP interface: a health check.
+//! The HTTP interface: the management API and a health check.
 
+mod api;
+mod caller;
+mod error;
+mod fields;
+mod tables;
+
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +14,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -16,6 +23,9 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tracing::debug;
 
+use self::api::Api;
+use self::caller::Client;
+use crate::access::Access;
 use crate::net::{Listener, Stopping};
 use crate::node::Handle;
 
@@ -32,8 +42,11 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(node: Handle, max_connections: usize, stopping: Stopping) -> Self {
-        let router = Router::new().route("/healthz", get(health)).with_state(node);
+    pub fn new(node: Handle, access: Access, max_connections: usize, stopping: Stopping) -> Self {
+        let router = Router::new()
+            .route("/healthz", get(health))
+            .with_state(node.clone())
+            .merge(api::routes(Api { node, access }));
         Self { router, seats: Arc::new(Semaphore::new(max_connections)), stopping }
     }
 
@@ -42,7 +55,7 @@ impl Server {
             let seat = self.seats.clone().try_acquire_owned().ok()?;
             let server = self.clone();
             Some(async move {
-                if let Err(error) = server.converse(stream).await {
+                if let Err(error) = server.converse(stream, client).await {
                     debug!(%client, "HTTP connection ended: {error}");
                 }
                 drop(seat);
@@ -52,10 +65,10 @@ impl Server {
     }
 
     // `axum::serve` would wait for a silent client for ever.
-    async fn converse(self, stream: TcpStream) -> hyper::Result<()> {
+    async fn converse(self, stream: TcpStream, client: SocketAddr) -> hyper::Result<()> {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        let service = TowerToHyperService::new(self.router);
+        let service = TowerToHyperService::new(self.router.layer(Extension(Client(client))));
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             outcome = connection.as_mut() => return outcome,

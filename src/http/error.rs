@@ -1,0 +1,67 @@
+//! Why a request fails, in the form of RabbitMQ's errors.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use crate::engine::refusal::{Code, Refusal};
+use crate::node::Stopped;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{reason}")]
+pub struct Error {
+    status: StatusCode,
+    kind: &'static str,
+    reason: String,
+}
+
+impl Error {
+    pub fn new(status: StatusCode, kind: &'static str, reason: impl Display) -> Self {
+        Self { status, kind, reason: reason.to_string() }
+    }
+
+    pub fn bad_request(reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
+    }
+
+    pub fn not_found() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "Object Not Found", "Not Found")
+    }
+
+    /// The caller is known, and lacks a tag or a permission. RabbitMQ's clients expect 401 for that too.
+    pub fn not_authorised(reason: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
+    }
+
+    pub fn unavailable(reason: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.code {
+            Code::NotFound => Self::not_found(),
+            Code::AccessRefused => Self::not_authorised(refusal.text),
+            Code::ConnectionForced => Self::unavailable(refusal.text),
+            _ => Self::bad_request(refusal.text),
+        }
+    }
+}
+
+impl From<Stopped> for Error {
+    fn from(stopped: Stopped) -> Self {
+        Self::unavailable(stopped)
+    }
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({ "error": self.kind, "reason": self.reason }))).into_response()
+    }
+}
