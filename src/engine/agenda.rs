@@ -92,10 +92,6 @@ impl TaskList {
         self.order.iter().copied()
     }
 
-    pub fn len(&self) -> usize {
-        self.order.len()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.order.is_empty()
     }

@@ -241,14 +241,16 @@ impl Engine {
     }
 
     fn open_channel(&mut self, key: ChannelKey) -> Result<(), Refusal> {
-        let channel = &mut self.channels[key];
-        let connection = &mut self.connections[channel.connection];
-        let (open, max) = (connection.open_channels, connection.peer.channel_max);
+        let connection = self.channels[key].connection;
+        let (open, max) = (self.connections[connection].open_channels, self.connections[connection].peer.channel_max);
         if open >= max {
             let text = format!("number of channels opened ({open}) has reached the negotiated channel_max ({max})");
             return Err(Code::NotAllowed.because(text));
         }
-        connection.open_channels += 1;
+        self.admit_channel(connection)?;
+        self.connections[connection].open_channels += 1;
+        self.churn.channels_opened += 1;
+        let channel = &mut self.channels[key];
         let fresh = Channel::new(channel.connection, channel.vhost, channel.number, channel.frame_max);
         *channel = Channel { phase: Phase::Open, backlog: std::mem::take(&mut channel.backlog), ..fresh };
         self.reply_at_once(key, AMQPClass::Channel(channel::AMQPMethod::OpenOk(channel::OpenOk {})));
@@ -268,7 +270,12 @@ impl Engine {
     fn finish_closing(&mut self, key: ChannelKey) {
         let channel = &mut self.channels[key];
         channel.phase = Phase::Closed;
-        self.connections[channel.connection].open_channels -= 1;
+        let connection = &mut self.connections[channel.connection];
+        connection.open_channels -= 1;
+        self.churn.channels_closed += 1;
+        if let Some(seats) = self.seats.get_mut(&connection.peer.user) {
+            seats.channels -= 1;
+        }
     }
 
     pub(super) fn refuse(&mut self, key: ChannelKey, refusal: &Refusal, blame: Blame) {

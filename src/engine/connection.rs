@@ -1,10 +1,12 @@
 //! A connection's life in the engine: opening, taking commands, and the ways it ends.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use dassie_codec::protocol::{AMQPClass, connection};
 use dassie_storage::{CommitNumber, UnixMillis};
 
+use super::access::Rights;
 use super::agenda::{Task, TaskList};
 use super::channel::Channel;
 use super::io::{Batch, Command, ConnectionId, Output, Peer};
@@ -27,6 +29,7 @@ pub struct Connection {
     pub id: ConnectionId,
     pub peer: Peer,
     pub vhost: VhostKey,
+    pub rights: Arc<Rights>,
     pub opened_at: UnixMillis,
     state: State,
     socket_gone: bool,
@@ -48,10 +51,6 @@ impl Connection {
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Open)
     }
-
-    pub fn is_gone(&self) -> bool {
-        self.socket_gone
-    }
 }
 
 impl Engine {
@@ -61,12 +60,17 @@ impl Engine {
         }
         let missing = || Code::NotAllowed.because(format_args!("vhost {} not found", peer.vhost));
         let vhost = *self.vhost_names.get(peer.vhost.as_str()).ok_or_else(missing)?;
+        let rights = self.admit_user(&peer.user, vhost)?;
+        self.seats.entry(peer.user.clone()).or_default().connections += 1;
+        self.vhosts[vhost].connections += 1;
+        self.churn.connections_opened += 1;
         let properties = peer.client_properties.as_table();
         let capabilities = properties.get("capabilities").and_then(|value| value.as_table()).unwrap_or_default();
         let can = |name: &str| capabilities.get(name).and_then(|value| value.as_bool()).unwrap_or(false);
         let key = self.connections.insert(Connection {
             id,
             vhost,
+            rights,
             opened_at: self.now,
             state: State::Open,
             socket_gone: false,
@@ -171,6 +175,16 @@ impl Engine {
     fn end(&mut self, key: ConnectionKey, last_frame: Option<AMQPClass>) {
         let connection = &mut self.connections[key];
         connection.state = State::Ended;
+        self.vhosts[connection.vhost].connections -= 1;
+        self.churn.connections_closed += 1;
+        self.churn.channels_closed += u64::from(connection.open_channels);
+        if let Some(seats) = self.seats.get_mut(&connection.peer.user) {
+            seats.channels -= u64::from(std::mem::take(&mut connection.open_channels));
+            seats.connections -= 1;
+            if seats.connections == 0 {
+                self.seats.remove(&connection.peer.user);
+            }
+        }
         let queues = std::mem::take(&mut connection.exclusive_queues);
         for channel in std::mem::take(&mut connection.channels).into_values() {
             self.release_channel(channel);

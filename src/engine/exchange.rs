@@ -45,6 +45,7 @@ pub struct Exchange {
     pub vhost: VhostKey,
     pub spec: ExchangeSpec,
     pub role: Role,
+    pub matches_topics: bool,
     pub router: Router<Destination>,
     pub alternate: Option<Box<str>>,
     pub delayed: Option<Box<Timer>>,
@@ -171,6 +172,7 @@ impl Engine {
                 _ => Role::Bindings,
             },
             spec,
+            matches_topics: matches!(behaviour.matching, Matching::Topic),
             router: Router::new(behaviour.matching),
             alternate: behaviour.alternate,
             delayed: behaviour.delays.then(|| Box::new(Timer::new(owner, Task::Delayed(key), Waiting::default()))),
@@ -179,6 +181,7 @@ impl Engine {
             counters: Counters::default(),
         });
         self.vhosts[vhost].exchanges.insert(name, key);
+        self.apply_exchange_policy(key);
         Ok(key)
     }
 

@@ -21,6 +21,7 @@ impl Engine {
     pub(super) fn method(&mut self, key: ChannelKey, method: &AMQPClass) -> Result<(), Halt> {
         // Publishes and acks leave their queues' work for later. A method must see it done.
         self.tend_listed_queues();
+        self.authorize(key, method)?;
         match method {
             AMQPClass::Channel(method) => Ok(self.channel_method(key, method)?),
             AMQPClass::Exchange(method) => Ok(self.exchange_method(key, method)?),
@@ -104,7 +105,7 @@ impl Engine {
     }
 
     /// An empty name stands for the queue that the channel declared last.
-    fn queue_name(&self, key: ChannelKey, name: &ShortString) -> Result<String, Refusal> {
+    pub(super) fn queue_name(&self, key: ChannelKey, name: &ShortString) -> Result<String, Refusal> {
         if !name.is_empty() {
             return Ok(clean(name));
         }
@@ -126,6 +127,20 @@ impl Engine {
         self.own_queue_if_any(key, name)?.ok_or_else(|| self.vhosts[self.channels[key].vhost].missing("queue", name))
     }
 
+    /// With neither a queue nor a key, the key is the name of the queue that the channel declared last.
+    pub(super) fn binding_key(
+        &self,
+        key: ChannelKey,
+        queue: &ShortString,
+        routing_key: &ShortString,
+    ) -> Result<String, Refusal> {
+        if queue.is_empty() && routing_key.is_empty() {
+            self.queue_name(key, queue)
+        } else {
+            Ok(routing_key.to_string())
+        }
+    }
+
     fn queue_binding(
         &self,
         key: ChannelKey,
@@ -134,8 +149,7 @@ impl Engine {
     ) -> Result<BindingSpec, Refusal> {
         let name = self.queue_name(key, queue)?;
         self.own_queue_if_any(key, &name)?;
-        let routing_key =
-            if queue.is_empty() && routing_key.is_empty() { name.clone() } else { routing_key.to_string() };
+        let routing_key = self.binding_key(key, queue, routing_key)?;
         Ok(BindingSpec {
             source: clean(exchange),
             target: Target::Queue(name),
@@ -307,7 +321,7 @@ impl Engine {
 }
 
 /// RabbitMQ takes line breaks out of the names of queues and exchanges.
-fn clean(name: &ShortString) -> String {
+pub fn clean(name: &ShortString) -> String {
     name.as_str().replace(['\r', '\n'], "")
 }
 

@@ -4,9 +4,11 @@
 //! the reads and the outputs that have become ready. Since one engine sees every queue, whatever one
 //! step changes lands in one commit.
 
+pub mod access;
 pub mod admin;
 mod agenda;
 mod arguments;
+mod authorize;
 mod bindings;
 mod channel;
 mod connection;
@@ -29,6 +31,7 @@ pub mod memory;
 mod methods;
 mod outbox;
 mod plan;
+pub mod policy;
 mod prepared;
 mod producer;
 mod publish;
@@ -38,6 +41,7 @@ mod recovery;
 pub mod refusal;
 mod routing;
 mod schedule;
+pub mod settings;
 mod settle;
 mod streams;
 mod tend;
@@ -57,7 +61,7 @@ use self::bindings::{Binding, BindingName};
 use self::channel::Channel;
 use self::connection::Connection;
 use self::consumer::Consumer;
-use self::counters::Counters;
+use self::counters::{Churn, Counters, SizeHistogram};
 use self::exchange::Exchange;
 use self::io::{ConnectionId, Output};
 use self::job::{Job, JobResult};
@@ -107,8 +111,14 @@ pub struct Engine {
     outbox: Outbox,
     usage: Usage,
     counters: Counters,
+    churn: Churn,
+    message_sizes: SizeHistogram,
     changed: Vec<Holder>,
 
+    users: BTreeMap<String, settings::User>,
+    parameters: BTreeMap<String, serde_json::Value>,
+    /// By user, for those who have a connection.
+    seats: HashMap<String, access::Seats>,
     vhosts: SlotMap<VhostKey, Vhost>,
     vhost_names: HashMap<Box<str>, VhostKey>,
     exchanges: SlotMap<ExchangeKey, Exchange>,
@@ -149,6 +159,11 @@ impl Engine {
             outbox: Outbox::default(),
             usage: Usage::default(),
             counters: Counters::default(),
+            churn: Churn::default(),
+            message_sizes: SizeHistogram::default(),
+            users: BTreeMap::new(),
+            parameters: BTreeMap::new(),
+            seats: HashMap::default(),
             changed: Vec::new(),
             vhosts: SlotMap::default(),
             vhost_names: HashMap::default(),

@@ -8,6 +8,7 @@ use dassie_codec::{Field, Properties, Table};
 use dassie_storage::record::{self, Prepared};
 use dassie_storage::{Key, Message, UnixMillis};
 
+use super::access::Right;
 use super::agenda::{Halt, Task, Wait};
 use super::arguments::{MAX_MILLIS, integer_header, invalid_header, name_header};
 use super::death::{self, Reason};
@@ -73,11 +74,13 @@ fn reminder(prepared_at: UnixMillis, id: &[u8]) -> Bytes {
 impl Engine {
     pub(super) fn plan_preparation(
         &mut self,
-        vhost: VhostKey,
+        channel: ChannelKey,
         preparation: Preparation<'_>,
         message: &Message<'_>,
         plan: &mut Plan,
     ) -> Result<Outcome, Halt> {
+        let vhost = self.channels[channel].vhost;
+        self.authorize_check_queue(channel, &String::from_utf8_lossy(preparation.check_queue))?;
         if self.vhosts[vhost].queue(preparation.check_queue).is_none() {
             let missing = self.vhosts[vhost].missing("queue", &String::from_utf8_lossy(preparation.check_queue));
             return Err(invalid_header(CHECK_QUEUE, missing.text).into());
@@ -120,21 +123,26 @@ impl Engine {
         let vhost = self.channels[channel].vhost;
         let key = Key::prepared(self.vhosts[vhost].id, id);
         let value = self.look_up(&key, plan)?.unwrap_or_default();
-        let held = match (record::decode_live(&value, self.now), commit) {
-            (Some(Prepared::Undecided { mut message, .. }), _) => Message::decode(&mut message).unwrap_or_default(),
-            (Some(Prepared::Committed { .. }), true) | (Some(Prepared::RolledBack { .. }), false) => {
-                plan.steps.push(Step::Duplicate(None));
-                return Ok(Outcome::ACCEPTED);
+        let (exchange, held, decided) = match record::decode_live(&value, self.now) {
+            Some(Prepared::Undecided { mut message, .. }) => {
+                let held = Message::decode(&mut message).unwrap_or_default();
+                (held.exchange, held, None)
             }
-            _ => return Ok(Outcome::REFUSED),
+            Some(Prepared::Committed { exchange }) => (exchange, Message::default(), Some(true)),
+            Some(Prepared::RolledBack { exchange }) => (exchange, Message::default(), Some(false)),
+            Some(Prepared::Parked) | None => return Ok(Outcome::REFUSED),
         };
+        self.rights_of(channel).require(Right::Write, "exchange", &String::from_utf8_lossy(exchange))?;
+        if let Some(committed) = decided {
+            plan.steps.extend((committed == commit).then_some(Step::Duplicate(None)));
+            return Ok(if committed == commit { Outcome::ACCEPTED } else { Outcome::REFUSED });
+        }
         if let Some(exchange) = self.vhosts[vhost].exchange(held.exchange).filter(|_| commit) {
             let properties = Properties::trusted(held.properties).edit().remove_headers_where(is_own_header).finish();
             let message = Message { properties: &properties, ..held };
             self.plan_route(exchange, &message, Origin::Committed, plan)?;
             draft.edited = Some(message.to_vec());
         }
-        let exchange = held.exchange;
         let decision = if commit { Prepared::Committed { exchange } } else { Prepared::RolledBack { exchange } };
         plan.record(key, record::encode_until(self.now.after(REMEMBERED_MILLIS), &decision));
         Ok(Outcome::ACCEPTED)

@@ -93,6 +93,7 @@ impl Engine {
         };
         let name = || String::from_utf8_lossy(original.exchange);
         let exchange = vhost.exchange(original.exchange).ok_or_else(|| vhost.missing("exchange", &name()))?;
+        self.authorize_publish(key, exchange, &original)?;
         if self.exchanges[exchange].spec.internal {
             let subject = vhost.describe("exchange", &name());
             return Err(Code::AccessRefused.because(format_args!("cannot publish to internal {subject}")));
@@ -115,7 +116,7 @@ impl Engine {
 
     fn check_user_id(&self, key: ChannelKey, claimed: &[u8]) -> Result<(), Refusal> {
         let user = &self.connections[self.channels[key].connection].peer.user;
-        if claimed == user.as_bytes() {
+        if claimed == user.as_bytes() || self.rights_of(key).may_impersonate {
             return Ok(());
         }
         let claimed = String::from_utf8_lossy(claimed);
@@ -165,7 +166,7 @@ impl Engine {
             return self.plan_decision(channel, draft, plan);
         }
         if let Some(preparation) = draft.preparation {
-            return self.plan_preparation(self.channels[channel].vhost, preparation, &draft.message(), plan);
+            return self.plan_preparation(channel, preparation, &draft.message(), plan);
         }
         self.plan_route(draft.exchange, &draft.message(), Origin::Client { channel, producer: draft.producer }, plan)
     }
@@ -175,6 +176,7 @@ impl Engine {
     pub(super) fn answer_publish(&mut self, key: ChannelKey, draft: &Draft<'_>, outcome: Outcome, after: CommitNumber) {
         let exchange = &mut self.exchanges[draft.exchange].counters;
         exchange[Event::Routed] += u64::from(outcome.routed);
+        self.message_sizes.add(draft.original.body.size() as u64);
         let unrouted = if draft.mandatory { Event::Returned } else { Event::DroppedUnroutable };
         for counters in [&mut self.counters, exchange, &mut self.channels[key].counters] {
             counters[Event::Published] += 1;

@@ -67,8 +67,12 @@ impl Engine {
 
     pub(super) fn declare_queue(&mut self, vhost: VhostKey, mut spec: QueueSpec) -> Result<QueueKey, Refusal> {
         if spec.arguments.as_table().get("x-queue-type").is_none() {
-            spec.arguments.push("x-queue-type", Field::Text(Kind::Classic.name().as_bytes()));
+            let default = self.vhosts[vhost].settings.options.default_queue_type.as_deref();
+            let default = default
+                .filter(|_| spec.classic_only_flag().is_none() && !spec.name.is_empty() && spec.name != PARKING_QUEUE);
+            spec.arguments.push("x-queue-type", Field::Text(default.unwrap_or(Kind::Classic.name()).as_bytes()));
         }
+        self.churn.queues_declared += 1;
         if let Some(key) = self.vhosts[vhost].queue(spec.name.as_bytes()) {
             self.require_same_queue(key, &spec)?;
             return Ok(key);
@@ -92,6 +96,13 @@ impl Engine {
         {
             return Err(precondition(format_args!("invalid property '{flag}' for {subject}")));
         }
+        let host = &self.vhosts[vhost];
+        if let Some(limit) = host.settings.options.max_queues.filter(|limit| host.queues.len() as u64 >= *limit) {
+            let (queue, vhost) = (&spec.name, &host.name);
+            return Err(precondition(format_args!(
+                "cannot declare queue '{queue}': queue limit in vhost '{vhost}' ({limit}) is reached"
+            )));
+        }
         Ok(self.create_queue(vhost, spec, settings))
     }
 
@@ -99,6 +110,7 @@ impl Engine {
         let id = self.journal.new_id();
         let key = self.insert_queue(vhost, id, spec, settings);
         self.store_queue(key);
+        self.churn.queues_created += 1;
         key
     }
 
@@ -153,12 +165,11 @@ impl Engine {
                 counters: Counters::default(),
             })
         });
-        self.queues[key].size_window(self.limits.queue_window_bytes, &mut self.journal);
+        self.apply_queue_policy(key);
         self.vhosts[vhost].queues.insert(spec.name.as_bytes().into(), key);
         if let Some(owner) = spec.owner {
             self.connections[owner].exclusive_queues.insert(key);
         }
-        self.list(key);
         key
     }
 
@@ -247,6 +258,7 @@ impl Engine {
             self.connections[owner].exclusive_queues.remove(&key);
         }
         self.agenda.set_alarm(&mut queue.alarm, Task::Queue(key), None);
+        self.churn.queues_deleted += 1;
         self.usage.resident -= queue.accounted_bytes;
         queue.waiters.drain(..).for_each(|task| self.agenda.ready.push(task));
         if queue.durable {

@@ -23,6 +23,8 @@ pub enum RecoveryError {
     Dangling(Id),
     #[error("the catalog has a definition that is not valid: {}", .0.text)]
     Invalid(#[from] Refusal),
+    #[error("the catalog has a setting that is not valid: {0}")]
+    Setting(#[from] serde_json::Error),
 }
 
 type Known = HashMap<Id, Holder>;
@@ -40,7 +42,11 @@ impl Engine {
         }
         let mut known = Known::default();
         for entry in catalog {
-            engine.restore(entry, &mut known)?;
+            match engine.restore(entry, &mut known) {
+                // Only a salvaged directory has these. The record is left in the store.
+                Err(error @ RecoveryError::Dangling(_)) => tracing::warn!("ignoring a record: {error}"),
+                outcome => outcome?,
+            }
         }
         for key in engine.vhosts.keys().collect::<Vec<_>>() {
             engine.add_built_in_exchanges(key);
@@ -53,7 +59,7 @@ impl Engine {
         match entry {
             Entry::NextId(next) => self.journal.resume_ids(next),
             Entry::Vhost(record) => drop(known.insert(record.id, Holder::Vhost(self.insert_vhost(record)))),
-            Entry::Setting(_) => {}
+            Entry::Setting(setting) => self.restore_setting(&setting)?,
             Entry::Exchange(catalog::Exchange {
                 id,
                 vhost: vhost_id,

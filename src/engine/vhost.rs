@@ -10,6 +10,7 @@ use super::delayed::Timer;
 use super::exchange::ExchangeSpec;
 use super::prepared::DECIDE_EXCHANGE;
 use super::refusal::{Code, Refusal};
+use super::settings::VhostSettings;
 use super::{ConsumerKey, Engine, ExchangeKey, QueueKey, VhostKey};
 
 /// The name, type and internal flag of each exchange that every virtual host has.
@@ -32,6 +33,8 @@ pub struct Vhost {
     pub queues: HashMap<Box<[u8]>, QueueKey>,
     pub reply_addresses: HashMap<Box<[u8]>, ConsumerKey>,
     pub check_backs: Timer,
+    pub settings: VhostSettings,
+    pub connections: u64,
 }
 
 impl Vhost {
@@ -64,6 +67,24 @@ impl Engine {
         key
     }
 
+    /// Closes its connections, and deletes all that is in it.
+    pub(super) fn delete_vhost(&mut self, key: VhostKey) {
+        let refusal = Code::ConnectionForced.because(format_args!("vhost '{}' is deleted", self.vhosts[key].name));
+        self.close_connections(|connection| connection.vhost == key, &refusal);
+        let queues: Vec<_> = self.queues.values().filter(|queue| queue.vhost == key).map(|queue| queue.key).collect();
+        queues.into_iter().for_each(|queue| self.delete_queue(queue));
+        self.delete_exchanges(
+            self.exchanges.iter().filter(|(_, exchange)| exchange.vhost == key).map(|(key, _)| key).collect(),
+        );
+        self.delete_vhost_settings(key);
+        let Some(mut vhost) = self.vhosts.remove(key) else { return };
+        self.vhost_names.remove(&vhost.name);
+        vhost.check_backs.stop(Task::Prepared(key), &mut self.agenda, &mut self.usage);
+        self.journal.discard_side(Owner { id: vhost.id, durable: true });
+        self.journal.delete(catalog::Vhost::key(vhost.id));
+        self.journal.delete(catalog::Contents::key(vhost.id));
+    }
+
     pub(super) fn insert_vhost(&mut self, catalog::Vhost { id, name }: catalog::Vhost) -> VhostKey {
         let key = self.vhosts.insert_with_key(|key| Vhost {
             id,
@@ -71,6 +92,8 @@ impl Engine {
             exchanges: HashMap::default(),
             queues: HashMap::default(),
             reply_addresses: HashMap::default(),
+            settings: VhostSettings::default(),
+            connections: 0,
             check_backs: Timer::new(Owner { id, durable: true }, Task::Prepared(key), Waiting::default()),
         });
         self.vhost_names.insert(name.into(), key);

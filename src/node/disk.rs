@@ -1,9 +1,8 @@
 //! The threads that use the store: one writes, a few read, and one watches the free space.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -21,22 +20,46 @@ const MAX_READERS: usize = 4;
 /// What can be known of the disk without asking the engine.
 #[derive(Default)]
 pub struct Status {
-    low: AtomicBool,
-    writing_since: Mutex<Option<Instant>>,
+    figures: Mutex<DiskFigures>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DiskFigures {
+    pub free_bytes: u64,
+    pub free_limit: u64,
+    pub low: bool,
+    pub store_memory_bytes: usize,
+    /// Count `i` is of the group commits that took up to bound `i`, and more than the one before.
+    pub sync_counts: [u64; Self::SYNC_BOUNDS.len() + 1],
+    pub sync_time: Duration,
+    /// Since when the write in progress has been.
+    pub writing_since: Option<Instant>,
+}
+
+impl DiskFigures {
+    /// In seconds.
+    pub const SYNC_BOUNDS: [f64; 12] =
+        [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0];
+
+    fn finish_write(&mut self) {
+        let took = self.writing_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        self.sync_counts[Self::SYNC_BOUNDS.partition_point(|bound| *bound < took.as_secs_f64())] += 1;
+        self.sync_time += took;
+    }
 }
 
 impl Status {
-    pub fn health(&self) -> Result<(), String> {
-        let writing = self.writing_since.lock().unwrap_or_else(PoisonError::into_inner).map(|since| since.elapsed());
-        match writing {
-            Some(time) if time >= STALL => Err(format!("a write to the disk has stalled for {} s", time.as_secs())),
-            _ if self.low.load(Ordering::Relaxed) => Err("free disk space is below the limit".to_owned()),
-            _ => Ok(()),
-        }
+    pub fn figures(&self) -> MutexGuard<'_, DiskFigures> {
+        self.figures.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn set_writing(&self, since: Option<Instant>) {
-        *self.writing_since.lock().unwrap_or_else(PoisonError::into_inner) = since;
+    pub fn health(&self) -> Result<(), String> {
+        let figures = self.figures();
+        match figures.writing_since.map(|since| since.elapsed()) {
+            Some(time) if time >= STALL => Err(format!("a write to the disk has stalled for {} s", time.as_secs())),
+            _ if figures.low => Err("free disk space is below the limit".to_owned()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -112,12 +135,12 @@ impl Worker {
         while let Ok(first) = commits.recv() {
             let mut last = first.number;
             group.extend(std::iter::once(first).chain(commits.try_iter()).inspect(|commit| last = commit.number));
-            self.status.set_writing(Some(Instant::now()));
+            self.status.figures().writing_since = Some(Instant::now());
             if let Err(error) = self.store.write(&group, true) {
                 return self.tell(Input::Failed(Box::new(error)));
             }
             self.tell(Input::Committed(last));
-            self.status.set_writing(None);
+            self.status.figures().finish_write();
             group.clear();
         }
     }
@@ -145,7 +168,14 @@ impl Worker {
         // A volume that cannot be asked fails its next write, which is reported.
         let Ok(free_bytes) = self.store.free_bytes() else { return };
         let low = free_bytes < free_limit;
-        if self.status.low.swap(low, Ordering::Relaxed) != low {
+        let store_memory_bytes = self.store.memory_used();
+        let was_low = {
+            let mut figures = self.status.figures();
+            (figures.free_bytes, figures.free_limit, figures.store_memory_bytes) =
+                (free_bytes, free_limit, store_memory_bytes);
+            std::mem::replace(&mut figures.low, low)
+        };
+        if was_low != low {
             if low {
                 tracing::warn!(free_bytes, free_limit, "free disk space is below the limit: publishers are blocked");
             } else {

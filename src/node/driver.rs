@@ -25,6 +25,7 @@ type Respond = Box<dyn FnOnce() + Send>;
 type RespondWith = Box<dyn FnOnce(JobResult) + Send>;
 
 pub enum Reply {
+    Sent,
     WhenDurable(Respond),
     AfterJob(JobKey, RespondWith),
 }
@@ -144,6 +145,7 @@ impl Driver {
             }
             Input::Call(_) if self.stopping => {}
             Input::Call(call) => match call(&mut self.engine) {
+                Reply::Sent => {}
                 Reply::WhenDurable(respond) => self.replies.push_back((self.engine.barrier(), respond)),
                 Reply::AfterJob(job, respond) => drop(self.jobs.insert(job, respond)),
             },

@@ -1,12 +1,15 @@
 //! How connections and the HTTP API reach the engine.
 
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
+use dassie_storage::Store;
 use tokio::sync::{mpsc, oneshot};
 
-use super::disk::Status;
+use super::disk::{DiskFigures, Status};
 use super::driver::{Input, Reply};
+use super::{NodeError, Options};
 use crate::engine::io::{Batch, ConnectionId, Output, Peer};
 use crate::engine::job::JobResult;
 use crate::engine::refusal::{Code, Refusal};
@@ -22,12 +25,19 @@ pub struct Handle {
     inputs: mpsc::UnboundedSender<Input>,
     status: Arc<Status>,
     connections_made: Arc<AtomicU64>,
-    intake_bytes: usize,
+    /// Weak, so that the store closes with the node.
+    store: Weak<Store>,
+    options: Arc<Options>,
 }
 
 impl Handle {
-    pub(super) fn new(inputs: mpsc::UnboundedSender<Input>, status: Arc<Status>, intake_bytes: usize) -> Self {
-        Self { inputs, status, connections_made: Arc::default(), intake_bytes }
+    pub(super) fn new(
+        inputs: mpsc::UnboundedSender<Input>,
+        status: Arc<Status>,
+        store: Weak<Store>,
+        options: Options,
+    ) -> Self {
+        Self { inputs, status, connections_made: Arc::default(), store, options: Arc::new(options) }
     }
 
     /// An input that comes after the engine has stopped is dropped, and its sender finds its own channel closed.
@@ -58,6 +68,19 @@ impl Handle {
         awaited.await.map_err(|_| Stopped)
     }
 
+    /// Looks at the engine without waiting for the disk, and so may see what a crash would take back.
+    pub async fn peek<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Engine) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (result, awaited) = oneshot::channel();
+        self.send(Input::Call(Box::new(move |engine| {
+            drop(result.send(look(engine)));
+            Reply::Sent
+        })));
+        awaited.await.map_err(|_| Stopped)
+    }
+
     /// Runs the job that `start` starts. The result comes once all that it did is durable.
     pub async fn job<E: Send + 'static>(
         &self,
@@ -78,7 +101,27 @@ impl Handle {
 
     /// The share of the memory budget for what has been read from sockets.
     pub fn intake_bytes(&self) -> usize {
-        self.intake_bytes
+        self.options.memory_limit as usize / 5
+    }
+
+    pub fn memory_limit(&self) -> u64 {
+        self.options.memory_limit
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        &self.options.data_dir
+    }
+
+    pub fn disk(&self) -> DiskFigures {
+        self.status.figures().clone()
+    }
+
+    /// Copies all that has been confirmed into a new data directory.
+    pub async fn checkpoint(&self, directory: PathBuf) -> Result<(), NodeError> {
+        let store = self.store.upgrade().ok_or(NodeError::Stopped)?;
+        Ok(tokio::task::spawn_blocking(move || store.checkpoint(&directory))
+            .await
+            .map_err(|_| NodeError::Stopped)??)
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use self::disk::Disk;
+pub use self::disk::DiskFigures;
 use self::driver::{Driver, Input};
 pub use self::handle::{Handle, Session, Stopped};
 use crate::engine::memory::Limits;
@@ -50,13 +51,14 @@ impl Node {
     /// Opens the store and starts the engine. Must be called inside a runtime.
     pub fn start(options: Options) -> Result<Self, NodeError> {
         let memory_bytes = usize::try_from(options.memory_limit).unwrap_or(usize::MAX);
-        let store = Store::open(&options.data_dir, dassie_storage::Options { memory_bytes: memory_bytes / 4 })?;
+        let store =
+            Arc::new(Store::open(&options.data_dir, dassie_storage::Options { memory_bytes: memory_bytes / 4 })?);
         let limits = Limits::within(memory_bytes, options.max_message_size as usize);
         let engine = Engine::recover(limits, fastrand::u64(..), now(), store.catalog()?)
-            .map_err(|source| NodeError::Recovery { directory: options.data_dir, source })?;
+            .map_err(|source| NodeError::Recovery { directory: options.data_dir.clone(), source })?;
         let (inputs, inbox) = mpsc::unbounded_channel();
-        let disk = Disk::start(Arc::new(store), options.disk_free_limit, &inputs)?;
-        let handle = Handle::new(inputs, disk.status(), memory_bytes / 5);
+        let disk = Disk::start(store.clone(), options.disk_free_limit, &inputs)?;
+        let handle = Handle::new(inputs, disk.status(), Arc::downgrade(&store), options);
         let driver = tokio::spawn(Driver::new(engine, disk).run(inbox));
         Ok(Self { handle, driver: Some(driver) })
     }

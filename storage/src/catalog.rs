@@ -197,6 +197,9 @@ pub struct Lane {
     /// Whether any message may have a deadline.
     #[n(7)]
     pub expires: bool,
+    /// No message in the lane was enqueued before this.
+    #[n(8)]
+    pub oldest_at: Option<crate::UnixMillis>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]

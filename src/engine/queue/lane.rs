@@ -84,6 +84,8 @@ pub struct Lane {
     pub(super) fated_on_disk: u64,
     pub(super) shares_bodies: bool,
     pub expires: bool,
+    /// The time of the first run that was last known.
+    last_oldest_at: Option<UnixMillis>,
     /// The first ready message and its deadline, which spares reading it again.
     pub(super) head_deadline: Option<(u64, UnixMillis)>,
     /// The last sequences of runs whose marks are to be written.
@@ -120,6 +122,7 @@ impl Lane {
             fated_on_disk: stored.fated,
             shares_bodies: stored.shares_bodies,
             expires: stored.expires,
+            last_oldest_at: stored.oldest_at,
             head_deadline: None,
             changed_marks: Vec::new(),
             spilled_marks: BTreeMap::new(),
@@ -137,8 +140,18 @@ impl Lane {
         self.cursor
     }
 
-    pub fn durable_messages(&self) -> Tally {
-        self.durable
+    /// When the oldest message came. While its run is not in memory, this can be a little too early.
+    pub fn oldest_at(&self) -> Option<UnixMillis> {
+        if self.ready.count + self.out.count + self.fated == 0 {
+            return None;
+        }
+        let Some(run) = self.runs.front() else {
+            let only_run = self.open.as_ref().filter(|open| open.first() == self.loaded_until);
+            return only_run.map(OpenRun::oldest_at).or(self.last_oldest_at);
+        };
+        let oldest =
+            run.slots.iter().position(|slot| slot.state != State::Settled).and_then(|index| run.message(index));
+        Some(oldest.map_or(run.oldest_at, |message| message.enqueued_at))
     }
 
     /// Returns the commit that makes the message durable, if it is to be.
@@ -173,6 +186,9 @@ impl Lane {
         let record_bytes = run.records().map_or(0, Bytes::len);
         self.expected_run_bytes = record_bytes.next_power_of_two().min(RUN_BYTES);
         let follows_on = self.loaded_until == run.first;
+        if follows_on && self.runs.is_empty() {
+            self.last_oldest_at = Some(run.oldest_at);
+        }
         // Keeping a transient run saves writing it too, so only the budget limits those.
         let waiting_bytes = self.ready.bytes + self.ready.count * RECORD_OVERHEAD;
         let fits =
@@ -376,6 +392,9 @@ impl Lane {
     }
 
     pub(super) fn forget(&mut self, run: &Run) {
+        if self.runs.is_empty() {
+            self.last_oldest_at = Some(run.oldest_at);
+        }
         self.data_bytes -= run.data_bytes();
         self.index_bytes -= run.index_bytes();
         if self.runs.capacity() > 4 * self.runs.len().max(16) {
@@ -425,6 +444,7 @@ impl Lane {
             fated: self.durable_fated,
             shares_bodies: self.shares_bodies,
             expires: self.expires,
+            oldest_at: self.oldest_at(),
         }
     }
 

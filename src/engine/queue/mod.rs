@@ -173,6 +173,11 @@ impl Queue {
         self.lanes.iter().map(|lane| lane.out).chain(stream).sum()
     }
 
+    /// When the oldest ready or unacked message came.
+    pub fn oldest_at(&self) -> Option<UnixMillis> {
+        self.delivery_lanes().filter_map(Lane::oldest_at).min()
+    }
+
     pub fn delayed(&self) -> u64 {
         self.side.as_ref().map_or(0, |side| side.waiting.len())
     }

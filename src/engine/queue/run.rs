@@ -50,6 +50,7 @@ pub struct Run {
     pub fates: BTreeMap<u32, Fate>,
     pub ready: u32,
     pub unsettled: u32,
+    pub oldest_at: UnixMillis,
     pub earliest_deadline: UnixMillis,
     pub largest_properties: usize,
     pub holds_keys: bool,
@@ -74,6 +75,7 @@ impl Run {
             fates: BTreeMap::new(),
             ready: 0,
             unsettled: 0,
+            oldest_at: UnixMillis::NEVER,
             earliest_deadline: UnixMillis::NEVER,
             largest_properties: 0,
             holds_keys: false,
@@ -100,6 +102,7 @@ impl Run {
         });
         self.ready += 1;
         self.unsettled += 1;
+        self.oldest_at = self.oldest_at.min(message.enqueued_at);
         self.holds_keys |= message.holds_key;
         self.earliest_deadline = self.earliest_deadline.min(message.expires_at.unwrap_or(UnixMillis::NEVER));
         self.largest_properties = self.largest_properties.max(message.properties.len());
@@ -250,6 +253,10 @@ impl OpenRun {
 
     pub fn first(&self) -> u64 {
         self.run.first
+    }
+
+    pub fn oldest_at(&self) -> UnixMillis {
+        self.run.oldest_at
     }
 
     pub fn is_durable(&self) -> bool {
