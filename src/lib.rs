@@ -29,7 +29,9 @@ mod engine;
 mod http;
 mod net;
 mod node;
+mod tls;
 
 pub use broker::{Broker, Config, Error};
 #[doc(hidden)]
 pub use cli::main;
+pub use tls::LoginFrom;

@@ -9,6 +9,7 @@ mod farewell;
 mod handshake;
 mod intake;
 mod outbox;
+mod proxy;
 mod reader;
 mod server;
 mod transport;

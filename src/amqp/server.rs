@@ -1,14 +1,16 @@
 //! Takes a client from its accepted socket through the handshake to its end.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use dassie_codec::protocol::{AMQPClass, connection};
+use ipnet::IpNet;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
-use tracing::{Instrument, debug, info, warn, warn_span};
+use tokio::time::{Instant, timeout};
+use tracing::{Instrument, Span, debug, info, warn, warn_span};
 
 use super::connection::Connection;
 use super::decode::{DecodeLimits, Decoder};
@@ -16,12 +18,14 @@ use super::farewell::Farewell;
 use super::handshake::{self, HANDSHAKE_FRAME_MAX, Handshake, HandshakeError};
 use super::intake::{Account, Intake};
 use super::outbox::Outbox;
+use super::proxy;
 use super::reader::Reader;
 use super::transport::{Origin, Transport};
 use crate::access::Access;
 use crate::engine::refusal::Code;
 use crate::net::{self, Listener, Stopping};
 use crate::node::Handle;
+use crate::tls::{self, Tls};
 
 /// For the names and properties of the two largest messages.
 const UNFINISHED_SLACK_BYTES: usize = 1024 * 1024;
@@ -35,11 +39,20 @@ pub struct Limits {
     pub max_message_bytes: u64,
 }
 
+#[derive(Clone, Copy)]
+struct Arrival {
+    at: Instant,
+    /// Within the limit on connections.
+    has_seat: bool,
+}
+
 /// What all AMQP connections share.
 pub struct Server {
     node: Handle,
     access: Access,
     limits: Limits,
+    /// Whoever connects from here must begin with a PROXY header.
+    proxies: Vec<IpNet>,
     intake: Arc<Intake>,
     cluster_name: String,
     seats: Arc<Semaphore>,
@@ -48,7 +61,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(node: Handle, access: Access, limits: Limits, stopping: Stopping) -> Arc<Self> {
+    pub fn new(node: Handle, access: Access, limits: Limits, proxies: Vec<IpNet>, stopping: Stopping) -> Arc<Self> {
         Arc::new(Self {
             intake: Intake::new(node.intake_bytes()),
             cluster_name: format!("dassie@{}", rustix::system::uname().nodename().to_string_lossy()),
@@ -57,32 +70,83 @@ impl Server {
             node,
             access,
             limits,
+            proxies,
             stopping,
         })
     }
 
-    pub async fn serve(self: Arc<Self>, listener: Listener) {
-        listener.serve(self.stopping.clone(), |stream, address| self.clone().admit(stream, address)).await;
+    pub async fn serve(self: Arc<Self>, listener: Listener, tls: Option<Tls>) {
+        let admit = |socket, address| self.clone().admit(socket, address, tls.clone());
+        listener.serve(self.stopping.clone(), admit).await;
     }
 
-    fn admit(self: Arc<Self>, stream: TcpStream, address: SocketAddr) -> Option<impl Future<Output = ()> + use<>> {
-        let origin = Origin { address, local_address: net::canonical(stream.local_addr().ok()?), tls: None };
+    fn admit(
+        self: Arc<Self>,
+        mut socket: TcpStream,
+        address: SocketAddr,
+        tls: Option<Tls>,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let local_address = net::canonical(socket.local_addr().ok()?);
+        let mut origin = Origin { address, local_address, tls: None, certified_user: None };
         let (place, has_seat) = match self.seats.clone().try_acquire_owned() {
             Ok(seat) => (seat, true),
             Err(_) => (self.doorstep.clone().try_acquire_owned().ok()?, false),
         };
-        let task = async move {
-            // Each stage is boxed, so that a connection pays only for the one it is in.
-            let farewell = match Box::pin(self.open(stream, origin, has_seat)).await {
-                Ok((connection, ahead)) => Box::pin(connection.run(ahead)).await,
-                Err(farewell) => farewell,
-            };
-            if let Some(farewell) = farewell {
-                Box::pin(farewell.run()).await;
+        let arrival = Arrival { at: Instant::now(), has_seat };
+        // Each stage is boxed, so that a connection pays only for the one it is in.
+        Some(async move {
+            let _place = place;
+            if self.proxies.iter().any(|network| network.contains(&address.ip())) {
+                let header = self.prelude("PROXY header", arrival, proxy::read_header(&mut socket));
+                let Some(ends) = Box::pin(header.instrument(span_of(address))).await else { return };
+                (origin.address, origin.local_address) = ends.unwrap_or((address, local_address));
             }
-            drop(place);
+            let span = span_of(origin.address);
+            match tls {
+                None => self.attend(socket, origin, arrival).instrument(span).await,
+                Some(tls) => Box::pin(self.attend_over(tls, socket, origin, arrival).instrument(span)).await,
+            }
+        })
+    }
+
+    async fn attend_over(&self, tls: Tls, socket: TcpStream, origin: Origin, arrival: Arrival) {
+        if let Some(stream) = Box::pin(self.prelude("TLS handshake", arrival, tls.accept_amqp(socket))).await {
+            let version = tls::version(&stream).to_owned();
+            let origin = Origin { tls: Some(version), certified_user: tls.user_of(&stream), ..origin };
+            self.attend(stream, origin, arrival).await;
+        }
+    }
+
+    async fn attend<S: Transport>(&self, stream: S, origin: Origin, arrival: Arrival) {
+        let farewell = match Box::pin(self.open(stream, origin, arrival)).await {
+            Ok((connection, ahead)) => Box::pin(connection.run(ahead)).await,
+            Err(farewell) => farewell,
         };
-        Some(task.instrument(warn_span!("amqp", client = %address)))
+        if let Some(farewell) = farewell {
+            Box::pin(farewell.run()).await;
+        }
+    }
+
+    /// A step that comes before AMQP, so that only the log can be told why it failed.
+    async fn prelude<T>(&self, name: &str, arrival: Arrival, step: impl Future<Output = io::Result<T>>) -> Option<T> {
+        let outcome = self.in_time(name, arrival, step).await?;
+        let log = |error: &io::Error| match error.kind() {
+            // A port check, most likely.
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => debug!("the client left in its {name}"),
+            _ => warn!("bad {name}: {error}"),
+        };
+        outcome.inspect_err(log).ok()
+    }
+
+    /// All the steps up to `connection.open` share one timeout.
+    async fn in_time<T>(&self, name: &str, arrival: Arrival, step: impl Future<Output = T>) -> Option<T> {
+        let allowed = self.limits.handshake_timeout;
+        tokio::select! {
+            () = self.stopping.clone().wait() => None,
+            outcome = timeout(allowed.saturating_sub(arrival.at.elapsed()), step) => {
+                outcome.inspect_err(|_| warn!("{name} not finished within {allowed:?}")).ok()
+            }
+        }
     }
 
     /// The open connection and the bytes that it has sent ahead, or else what is left to say.
@@ -90,32 +154,26 @@ impl Server {
         &self,
         mut stream: S,
         origin: Origin,
-        has_seat: bool,
+        arrival: Arrival,
     ) -> Result<(Connection<S>, Vec<u8>), Option<Farewell<S>>> {
-        let Limits { handshake_timeout, max_connections, .. } = self.limits;
         let mut unread = Vec::new();
         let handshake = Handshake { stream: &mut stream, unread: &mut unread };
-        let outcome = tokio::select! {
-            () = self.stopping.clone().wait() => return Err(None),
-            outcome = timeout(handshake_timeout, handshake.run(origin, &self.cluster_name, &self.access)) => outcome,
-        };
-        let peer = match outcome {
-            Ok(Ok(peer)) => peer,
-            Ok(Err(error)) => return Err(self.refuse(stream, unread, error)),
-            Err(_) => {
-                warn!("handshake not finished within {handshake_timeout:?}");
-                return Err(None);
-            }
-        };
+        let peer =
+            match self.in_time("handshake", arrival, handshake.run(origin, &self.cluster_name, &self.access)).await {
+                Some(Ok(peer)) => peer,
+                Some(Err(error)) => return Err(self.refuse(stream, unread, error)),
+                None => return Err(None),
+            };
 
         let (frame_max, heartbeat_seconds) = (peer.frame_max, peer.heartbeat_seconds);
         let (user, vhost) = (peer.user.clone(), peer.vhost.clone());
         // Only here do all clients expect a refusal, and pass its text on.
-        let opened = if has_seat {
+        let opened = if arrival.has_seat {
             self.node.open(peer).await
         } else {
-            let text = format!("connection refused: node connection limit ({max_connections}) is reached");
-            Err(Code::NotAllowed.because(text))
+            let limit = self.limits.max_connections;
+            Err(Code::NotAllowed
+                .because(format_args!("connection refused: node connection limit ({limit}) is reached")))
         };
         let session = match opened {
             Ok(session) => session,
@@ -163,4 +221,8 @@ impl Server {
             max_unfinished_bytes: two_messages.max(self.node.intake_bytes()),
         })
     }
+}
+
+fn span_of(client: SocketAddr) -> Span {
+    warn_span!("amqp", %client)
 }

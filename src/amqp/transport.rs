@@ -10,6 +10,8 @@ use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 
+use crate::tls;
+
 /// The most that one read takes from a socket, and so the most in one batch.
 pub const READ_BYTES: usize = 256 * 1024;
 
@@ -30,6 +32,12 @@ impl Transport for TcpStream {
     }
 }
 
+impl Transport for tls::Stream {
+    fn has_hung_up(&self) -> bool {
+        self.get_ref().0.has_hung_up()
+    }
+}
+
 /// What the transport knows about a client before it has said anything.
 #[derive(Clone, Debug)]
 pub struct Origin {
@@ -37,6 +45,8 @@ pub struct Origin {
     pub local_address: SocketAddr,
     /// The TLS version, if there is one.
     pub tls: Option<String>,
+    /// The user that a verified client certificate names.
+    pub certified_user: Option<String>,
 }
 
 thread_local! {

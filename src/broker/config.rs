@@ -1,8 +1,10 @@
 //! What a broker is started with.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
+
+use crate::LoginFrom;
 
 const MIB: u64 = 1024 * 1024;
 
@@ -18,6 +20,21 @@ pub struct Config {
     pub listen: Vec<SocketAddr>,
     /// The addresses for HTTP. There may be none.
     pub http: Vec<SocketAddr>,
+    /// The addresses for AMQP over TLS, which needs `tls_cert` and `tls_key`.
+    pub tls_listen: Vec<SocketAddr>,
+    /// A PEM file with the broker's certificate, followed by any intermediate ones.
+    pub tls_cert: Option<PathBuf>,
+    /// A PEM file with that certificate's private key.
+    pub tls_key: Option<PathBuf>,
+    /// A PEM file with the authorities that sign AMQP clients' certificates.
+    pub tls_client_ca: Option<PathBuf>,
+    /// Refuse an AMQP client that comes over TLS without a certificate.
+    pub tls_require_client_cert: bool,
+    /// The part of a client's certificate that is its user name for the `EXTERNAL` mechanism.
+    pub tls_login_from: LoginFrom,
+    /// The networks, each an address and a prefix length, whose AMQP connections begin with a
+    /// PROXY protocol header.
+    pub proxy_from: Vec<(IpAddr, u8)>,
     /// The memory budget in bytes. `None` takes a share of the cgroup's or the machine's memory.
     pub memory_limit: Option<u64>,
     /// Publishers wait while the disk has fewer bytes free.
@@ -39,6 +56,13 @@ impl Default for Config {
             ephemeral: false,
             listen: loopback(5672),
             http: loopback(15672),
+            tls_listen: Vec::new(),
+            tls_cert: None,
+            tls_key: None,
+            tls_client_ca: None,
+            tls_require_client_cert: false,
+            tls_login_from: LoginFrom::default(),
+            proxy_from: Vec::new(),
             memory_limit: None,
             disk_free_limit: 256 * MIB,
             max_message_size: 16 * MIB,

@@ -5,10 +5,11 @@ mod descriptors;
 mod memory;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use bytesize::ByteSize;
+use ipnet::IpNet;
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
@@ -20,6 +21,7 @@ use self::memory::Budget;
 use crate::access::Access;
 use crate::net::{self, BindError, Listener, Stopping};
 use crate::node::{Node, NodeError, Options};
+use crate::tls::{self, Tls};
 use crate::{amqp, http};
 
 /// RabbitMQ's ceiling too.
@@ -40,8 +42,14 @@ enum Cause {
     MessagesTooLargeForMemory(ByteSize, Budget),
     #[error("{0} must be above zero")]
     Zero(&'static str),
-    #[error("listen must name at least one address")]
+    #[error("listen or tls-listen must name at least one address")]
     NoListener,
+    #[error("{0} needs {1}")]
+    Needs(&'static str, &'static str),
+    #[error("proxy-from has {0}/{1}, whose prefix is longer than its address")]
+    PrefixTooLong(IpAddr, u8),
+    #[error(transparent)]
+    Tls(tls::LoadError),
     #[error(transparent)]
     Bind(BindError),
     #[error("cannot create a temporary data directory: {0}")]
@@ -57,7 +65,9 @@ pub struct Broker {
     listeners: JoinSet<()>,
     stopping: watch::Sender<bool>,
     node: Node,
+    tls: Option<Tls>,
     amqp_addresses: Vec<SocketAddr>,
+    tls_addresses: Vec<SocketAddr>,
     http_addresses: Vec<SocketAddr>,
     /// Last, so that it outlives the store.
     temporary: Option<TempDir>,
@@ -77,9 +87,14 @@ impl Broker {
             None => Budget::detect(Path::new("/")),
         };
         validate(&config, budget)?;
+        let tls = load_tls(&config)?;
+        let network =
+            |&(address, prefix)| IpNet::new(address, prefix).map_err(|_| Cause::PrefixTooLong(address, prefix));
+        let proxies = config.proxy_from.iter().map(network).collect::<Result<_, _>>()?;
         let descriptors = Descriptors::claim();
         // A taken port is found before the store is touched. Early clients wait in the backlog.
         let amqp_listeners = net::bind_all(&config.listen).map_err(Cause::Bind)?;
+        let tls_listeners = net::bind_all(&config.tls_listen).map_err(Cause::Bind)?;
         let http_listeners = net::bind_all(&config.http).map_err(Cause::Bind)?;
 
         let temporary = config.ephemeral.then(|| TempDir::with_prefix("dassie-"));
@@ -107,22 +122,42 @@ impl Broker {
         info!(open_files = descriptors.limit, "connection limit: {}", limits.max_connections);
 
         let (stopping, stopped) = Stopping::channel();
-        let amqp = amqp::Server::new(node.handle(), Access, limits, stopped.clone());
+        let amqp = amqp::Server::new(node.handle(), Access, limits, proxies, stopped.clone());
         let http = http::Server::new(node.handle(), Access, descriptors.http, stopped);
         let mut listeners = JoinSet::new();
-        let amqp_addresses = spawn_each("AMQP", amqp_listeners, &mut listeners, |each| amqp.clone().serve(each));
+        let amqp_addresses = spawn_each("AMQP", amqp_listeners, &mut listeners, |each| amqp.clone().serve(each, None));
+        let tls_addresses = spawn_each("AMQPS", tls_listeners, &mut listeners, |each| {
+            // Testcontainers for Go waits for these words.
+            info!("started TLS (SSL) listener on {}", each.address);
+            amqp.clone().serve(each, tls.clone())
+        });
         let http_addresses = spawn_each("HTTP", http_listeners, &mut listeners, |each| http.clone().serve(each));
-        Ok(Self { listeners, stopping, node, amqp_addresses, http_addresses, temporary })
+        Ok(Self { listeners, stopping, node, tls, amqp_addresses, tls_addresses, http_addresses, temporary })
     }
 
-    /// Where AMQP is served, with the real port where 0 was asked for. Never empty.
+    /// Where AMQP is served, with the real port where 0 was asked for.
     pub fn amqp_addresses(&self) -> &[SocketAddr] {
         &self.amqp_addresses
+    }
+
+    /// Where AMQP over TLS is served, with the real port where 0 was asked for.
+    pub fn tls_addresses(&self) -> &[SocketAddr] {
+        &self.tls_addresses
     }
 
     /// Where HTTP is served, with the real port where 0 was asked for.
     pub fn http_addresses(&self) -> &[SocketAddr] {
         &self.http_addresses
+    }
+
+    /// Reads the TLS files again, for connections yet to come. If one of them is bad, nothing changes.
+    pub fn reload_certificates(&self) -> Result<(), Error> {
+        match &self.tls {
+            Some(tls) => tls.reload().map_err(|error| Error(Cause::Tls(error)))?,
+            None => return Ok(()),
+        }
+        info!("certificates reloaded");
+        Ok(())
     }
 
     /// Returns only if the store fails. The broker then confirms nothing more: drop it.
@@ -158,6 +193,27 @@ where
     addresses
 }
 
+/// `None` only if no listener needs TLS.
+fn load_tls(config: &Config) -> Result<Option<Tls>, Cause> {
+    let Some((setting, _)) = [("tls-listen", &config.tls_listen)].into_iter().find(|(_, each)| !each.is_empty()) else {
+        if config.tls_cert.is_some() {
+            warn!("tls-cert is unused: no listener speaks TLS");
+        }
+        return Ok(None);
+    };
+    if config.tls_require_client_cert && config.tls_client_ca.is_none() {
+        return Err(Cause::Needs("tls-require-client-cert", "tls-client-ca"));
+    }
+    let settings = tls::Settings {
+        cert: config.tls_cert.clone().ok_or(Cause::Needs(setting, "tls-cert"))?,
+        key: config.tls_key.clone().ok_or(Cause::Needs(setting, "tls-key"))?,
+        client_ca: config.tls_client_ca.clone(),
+        require_client_cert: config.tls_require_client_cert,
+        login_from: config.tls_login_from,
+    };
+    Tls::load(settings).map(Some).map_err(Cause::Tls)
+}
+
 fn validate(config: &Config, budget: Budget) -> Result<(), Cause> {
     let message_size = ByteSize(config.max_message_size);
     let zero = [
@@ -167,7 +223,7 @@ fn validate(config: &Config, budget: Budget) -> Result<(), Cause> {
     ];
     if let Some((name, _)) = zero.into_iter().find(|&(_, is_zero)| is_zero) {
         Err(Cause::Zero(name))
-    } else if config.listen.is_empty() {
+    } else if config.listen.is_empty() && config.tls_listen.is_empty() {
         Err(Cause::NoListener)
     } else if budget.limit() < memory::MIN_LIMIT {
         Err(Cause::TooLittleMemory(budget.limit()))

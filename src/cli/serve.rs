@@ -1,6 +1,6 @@
 //! `dassie serve`
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::thread::available_parallelism;
@@ -11,10 +11,10 @@ use clap::builder::BoolishValueParser;
 use clap::{Args, Command};
 use tokio::runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::{Outcome, logging, settings, values};
-use crate::{Broker, Config};
+use crate::{Broker, Config, LoginFrom};
 
 /// What one `HOST:PORT` resolves to. Under its own name, clap takes it for a single value.
 type Addresses = Vec<SocketAddr>;
@@ -47,6 +47,36 @@ pub struct Serve {
     #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
     #[arg(default_values = Config::default().http.iter().map(ToString::to_string))]
     http: Vec<Addresses>,
+
+    /// A load balancer's address or network; its AMQP connections must begin with a PROXY header
+    #[arg(long, value_name = "NETWORK", value_parser = values::network, value_delimiter = ',')]
+    proxy_from: Vec<(IpAddr, u8)>,
+
+    /// An address for AMQP over TLS, usually on port 5671; may be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
+    #[arg(help_heading = "TLS")]
+    tls_listen: Vec<Addresses>,
+
+    /// The broker's certificate and then any intermediate ones, as PEM; SIGHUP reloads the TLS files
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_key: Option<PathBuf>,
+
+    /// The authorities that sign AMQP clients' certificates, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// Refuse an AMQP client that comes over TLS without a certificate
+    #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = "TLS")]
+    tls_require_client_cert: Option<bool>,
+
+    /// The part of a client's certificate that is its user name for the EXTERNAL mechanism
+    #[arg(long, value_name = "PART", default_value = "distinguished-name", ignore_case = true, help_heading = "TLS")]
+    tls_login_from: LoginFrom,
 
     /// The memory budget, at least 64MiB [default: 40% of the cgroup's or the machine's memory]
     #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
@@ -101,6 +131,13 @@ impl Serve {
             ephemeral: self.ephemeral.unwrap_or_default(),
             listen: self.listen.concat(),
             http: self.http.concat(),
+            tls_listen: self.tls_listen.concat(),
+            tls_cert: self.tls_cert,
+            tls_key: self.tls_key,
+            tls_client_ca: self.tls_client_ca,
+            tls_require_client_cert: self.tls_require_client_cert.unwrap_or_default(),
+            tls_login_from: self.tls_login_from,
+            proxy_from: self.proxy_from,
             memory_limit: self.memory_limit,
             disk_free_limit: self.disk_free_limit,
             max_message_size: self.max_message_size,
@@ -113,13 +150,22 @@ impl Serve {
 async fn serve(config: Config) -> Outcome {
     // First, so that a signal during start-up leads to an orderly stop as well.
     let mut signals = Signals::catch()?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let mut broker = Broker::start(config).await?;
     // Testcontainers waits for these words.
     info!(version = env!("CARGO_PKG_VERSION"), "Server startup complete");
-    tokio::select! {
-        error = broker.failed() => return Err(error.into()),
-        name = signals.next() => info!("stopping on {name}"),
-    }
+    let name = loop {
+        tokio::select! {
+            error = broker.failed() => return Err(error.into()),
+            name = signals.next() => break name,
+            _ = hangup.recv() => {
+                if let Err(error) = broker.reload_certificates() {
+                    error!("keeping the old certificates: {error}");
+                }
+            }
+        }
+    };
+    info!("stopping on {name}");
     tokio::select! {
         outcome = broker.stop() => outcome?,
         name = signals.next() => {

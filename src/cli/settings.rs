@@ -15,6 +15,9 @@ use toml::de::{DeTable, DeValue};
 const SUBCOMMAND: &str = "serve";
 const CONFIG: &str = "config";
 const VARIABLE_PREFIX: &str = "DASSIE_";
+/// Flags that RabbitMQ's variable of the same name also sets, unless ours is set too.
+const RABBITMQ_FLAGS: [&str; 3] = ["default-user", "default-pass", "default-vhost"];
+const RABBITMQ_PORT: &str = "RABBITMQ_NODE_PORT";
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
 /// How many edits apart a name may be from the one that was probably meant.
 const MAX_TYPO_DISTANCE: usize = 2;
@@ -42,23 +45,43 @@ pub fn resolve(plain: Command) -> Result<ArgMatches, SettingsError> {
         check_variables(&serve)?;
     }
     let matches = matches.unwrap_or_else(|error| error.exit());
-    let Some(path) = matches.subcommand_matches(SUBCOMMAND).and_then(|serve| serve.get_one::<PathBuf>(CONFIG)) else {
-        return Ok(matches);
-    };
+    let Some(given) = matches.subcommand_matches(SUBCOMMAND) else { return Ok(matches) };
 
-    let text = read(path).map_err(|cause| SettingsError::Unreadable { path: path.clone(), cause })?;
-    let defaults = parse(&text, &serve).map_err(|(offset, problem)| SettingsError::File {
-        path: path.clone(),
-        line: 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count(),
-        problem,
-    })?;
+    let defaults = given.get_one::<PathBuf>(CONFIG).map_or(Ok(Vec::new()), |path| load(path, &serve))?;
+    let port = rabbitmq_port()?;
     let with_defaults = |serve| {
         let set = |serve: Command, (flag, values): Setting<'_>| {
             serve.mut_arg(flag.get_id(), |flag| flag.default_values(values))
         };
-        defaults.into_iter().fold(serve, set)
+        defaults.into_iter().fold(serve, set).mut_arg("listen", |listen| with_port(listen, port))
     };
     Ok(command.mut_subcommand(SUBCOMMAND, with_defaults).get_matches())
+}
+
+fn load<'a>(path: &Path, serve: &'a Command) -> Result<Vec<Setting<'a>>, SettingsError> {
+    let text = read(path).map_err(|cause| SettingsError::Unreadable { path: path.to_owned(), cause })?;
+    parse(&text, serve).map_err(|(offset, problem)| SettingsError::File {
+        path: path.to_owned(),
+        line: 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count(),
+        problem,
+    })
+}
+
+fn rabbitmq_port() -> Result<Option<u16>, SettingsError> {
+    let Some(value) = env::var_os(RABBITMQ_PORT).filter(|value| !value.is_empty()) else { return Ok(None) };
+    value.to_string_lossy().trim().parse().map(Some).map_err(|_| SettingsError::Variable {
+        name: RABBITMQ_PORT.to_owned(),
+        problem: format!("invalid value '{}': expected a port", value.display()),
+    })
+}
+
+/// Moves the flag's default addresses to another port.
+fn with_port(flag: Arg, port: Option<u16>) -> Arg {
+    let Some(port) = port else { return flag };
+    let defaults = flag.get_default_values().iter().filter_map(|value| value.to_str());
+    let hosts = defaults.flat_map(|value| value.split(',')).filter_map(|address| address.rsplit_once(':'));
+    let moved: Vec<_> = hosts.map(|(host, _)| format!("{host}:{port}")).collect();
+    flag.default_values(moved)
 }
 
 /// Unknown `DASSIE_*` variables that are close to a known one, each with that one. Others are none
@@ -86,8 +109,12 @@ fn as_flag_name(key: &str) -> String {
 }
 
 fn with_variable(flag: Arg) -> Arg {
-    let name = variable(&flag);
-    flag.env(name).hide_env_values(true)
+    let ours = variable(&flag);
+    let rabbitmqs = ours.replace(VARIABLE_PREFIX, "RABBITMQ_");
+    let takes_rabbitmqs = RABBITMQ_FLAGS.contains(&long(&flag))
+        && env::var_os(&ours).is_none()
+        && env::var_os(&rabbitmqs).is_some_and(|value| !value.is_empty());
+    flag.env(if takes_rabbitmqs { rabbitmqs } else { ours }).hide_env_values(true)
 }
 
 fn closest<'a>(serve: &'a Command, name: &str) -> Option<&'a Arg> {

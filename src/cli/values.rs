@@ -1,9 +1,10 @@
 //! Sizes, durations and addresses as people write them.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use ipnet::IpNet;
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     text.trim().parse().map(|ByteSize(bytes)| bytes).map_err(|_| "expected a size such as 512KiB, 256MiB or 2GB")
@@ -26,6 +27,14 @@ pub fn addresses(text: &str) -> Result<Vec<SocketAddr>, String> {
     addresses.sort();
     addresses.dedup();
     Ok(addresses)
+}
+
+/// An address and the length of its network's prefix. A bare address stands for itself alone.
+pub fn network(text: &str) -> Result<(IpAddr, u8), &'static str> {
+    let text = text.trim();
+    let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(|alone| alone.to_canonical().into()));
+    let network = network.map_err(|_| "expected an address or a network, such as 10.0.0.7 or 10.0.0.0/24")?;
+    Ok((network.addr(), network.prefix_len()))
 }
 
 #[cfg(test)]

@@ -1,0 +1,154 @@
+//! TLS for AMQP and HTTP. A connection keeps the certificates that it began with, and a reload
+//! replaces all of them or none.
+
+mod pem;
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::crypto::ring;
+use rustls::server::{Acceptor, WebPkiClientVerifier};
+use rustls::{ProtocolVersion, RootCertStore, ServerConfig};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::spawn_blocking;
+use tokio_rustls::LazyConfigAcceptor;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+/// How many handshakes sign at once. They do it on other threads, so that a flood delays no message.
+const SIGNERS: usize = 2;
+
+pub type Stream = tokio_rustls::server::TlsStream<TcpStream>;
+
+/// The part of a client's certificate that is its user name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum LoginFrom {
+    /// The whole subject, such as CN=billing,O=Example
+    #[default]
+    #[value(alias = "distinguished_name")]
+    DistinguishedName,
+    /// The subject's common name, such as billing
+    #[value(alias = "common_name")]
+    CommonName,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+    pub require_client_cert: bool,
+    pub login_from: LoginFrom,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {setting} {}: {problem}", path.display())]
+pub struct LoadError {
+    setting: &'static str,
+    path: PathBuf,
+    problem: String,
+}
+
+struct Configs {
+    amqp: Arc<ServerConfig>,
+    /// Asks for no certificate: a browser would prompt for one, and the API has no use for it.
+    http: Arc<ServerConfig>,
+}
+
+#[derive(Clone)]
+pub struct Tls {
+    settings: Arc<Settings>,
+    configs: watch::Sender<Configs>,
+    signers: Arc<Semaphore>,
+}
+
+impl Tls {
+    pub fn load(settings: Settings) -> Result<Self, LoadError> {
+        let configs = watch::Sender::new(settings.read()?);
+        Ok(Self { settings: Arc::new(settings), configs, signers: Arc::new(Semaphore::new(SIGNERS)) })
+    }
+
+    /// Reads the files again, for connections yet to come.
+    pub fn reload(&self) -> Result<(), LoadError> {
+        self.configs.send_replace(self.settings.read()?);
+        Ok(())
+    }
+
+    pub async fn accept_amqp(&self, socket: TcpStream) -> io::Result<Stream> {
+        let config = self.configs.borrow().amqp.clone();
+        self.accept(socket, config).await
+    }
+
+    pub async fn accept_http(&self, socket: TcpStream) -> io::Result<Stream> {
+        let config = self.configs.borrow().http.clone();
+        self.accept(socket, config).await
+    }
+
+    async fn accept(&self, socket: TcpStream, config: Arc<ServerConfig>) -> io::Result<Stream> {
+        let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+        let turn = self.signers.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let answer = spawn_blocking(move || {
+            let _turn = turn;
+            hello.into_stream(config)
+        });
+        answer.await?.await
+    }
+
+    /// The user that the client's verified certificate names, if it gave one.
+    pub fn user_of(&self, stream: &Stream) -> Option<String> {
+        let certificate = Certificate::from_der(stream.get_ref().1.peer_certificates()?.first()?).ok()?;
+        let subject = certificate.tbs_certificate().subject();
+        match self.settings.login_from {
+            LoginFrom::DistinguishedName => Some(subject.to_string()),
+            LoginFrom::CommonName => Some(subject.common_name().ok()??.value().into_owned()),
+        }
+    }
+}
+
+/// The version as the HTTP API spells it.
+pub fn version(stream: &Stream) -> &'static str {
+    match stream.get_ref().1.protocol_version() {
+        Some(ProtocolVersion::TLSv1_2) => "tlsv1.2",
+        _ => "tlsv1.3",
+    }
+}
+
+impl Settings {
+    fn read(&self) -> Result<Configs, LoadError> {
+        let chain = pem::certificates(&self.cert).map_err(blame("tls-cert", &self.cert))?;
+        let key = pem::private_key(&self.key).map_err(blame("tls-key", &self.key))?;
+        // Named, since a program that embeds the broker may have another provider, or two.
+        let provider = Arc::new(ring::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+        let builder = builder.expect("ring supports the default versions");
+        let http = builder.clone().with_no_client_auth().with_single_cert(chain, key);
+        let http = http.map_err(|error| match error {
+            rustls::Error::InvalidCertificate(_) => blame("tls-cert", &self.cert)(error),
+            rustls::Error::InconsistentKeys(_) => {
+                let problem = format!("it is not the key of the first certificate in {}", self.cert.display());
+                blame("tls-key", &self.key)(problem)
+            }
+            _ => blame("tls-key", &self.key)("expected RSA of 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519"),
+        })?;
+        let http = Arc::new(http);
+        let Some(path) = &self.client_ca else { return Ok(Configs { amqp: http.clone(), http }) };
+
+        let mut authorities = RootCertStore::empty();
+        for certificate in pem::certificates(path).map_err(blame("tls-client-ca", path))? {
+            authorities.add(certificate).map_err(blame("tls-client-ca", path))?;
+        }
+        let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(authorities), provider);
+        let verifier = if self.require_client_cert { verifier } else { verifier.allow_unauthenticated() };
+        let verifier = verifier.build().map_err(blame("tls-client-ca", path))?;
+        let amqp = builder.with_client_cert_verifier(verifier).with_cert_resolver(http.cert_resolver.clone());
+        Ok(Configs { amqp: Arc::new(amqp), http })
+    }
+}
+
+fn blame<E: Display>(setting: &'static str, path: &Path) -> impl FnOnce(E) -> LoadError {
+    move |problem| LoadError { setting, path: path.to_owned(), problem: problem.to_string() }
+}
