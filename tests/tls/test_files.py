@@ -95,7 +95,7 @@ def test_sighup_serves_the_new_certificate_and_keeps_open_connections(site):
 
     hang_up(broker, "certificates reloaded")
     assert site.served_certificate() == renewed.der
-    earlier.channel().sync()
+    earlier.channel().call("basic.qos", prefetch_count=1)
 
 
 def test_sighup_with_half_of_a_renewal_keeps_the_old_certificate(site):
