@@ -18,7 +18,7 @@ use tracing::{info, warn};
 pub use self::config::Config;
 use self::descriptors::Descriptors;
 use self::memory::Budget;
-use crate::access::Access;
+use crate::access::{Access, BootstrapError};
 use crate::net::{self, BindError, Listener, Stopping};
 use crate::node::{Node, NodeError, Options};
 use crate::tls::{self, Tls};
@@ -56,6 +56,8 @@ enum Cause {
     Temporary(io::Error),
     #[error("{0}")]
     Node(NodeError),
+    #[error(transparent)]
+    Bootstrap(BootstrapError),
     #[error("start-up was cut short: {0}")]
     Interrupted(JoinError),
 }
@@ -121,9 +123,11 @@ impl Broker {
         info!("memory limit: {budget}");
         info!(open_files = descriptors.limit, "connection limit: {}", limits.max_connections);
 
+        let access = Access::new(node.handle(), vec!["guest".to_owned()]);
+        access.bootstrap("guest", "guest", "/").await.map_err(Cause::Bootstrap)?;
         let (stopping, stopped) = Stopping::channel();
-        let amqp = amqp::Server::new(node.handle(), Access, limits, proxies, stopped.clone());
-        let http = http::Server::new(node.handle(), Access, descriptors.http, stopped);
+        let amqp = amqp::Server::new(node.handle(), access.clone(), limits, proxies, stopped.clone());
+        let http = http::Server::new(node.handle(), access, descriptors.http, stopped);
         let mut listeners = JoinSet::new();
         let amqp_addresses = spawn_each("AMQP", amqp_listeners, &mut listeners, |each| amqp.clone().serve(each, None));
         let tls_addresses = spawn_each("AMQPS", tls_listeners, &mut listeners, |each| {

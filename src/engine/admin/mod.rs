@@ -1,6 +1,7 @@
 //! What the HTTP API asks of the engine: copies of its state, and changes to it.
 
 pub mod queues;
+pub mod users;
 
 use super::refusal::{Code, Refusal};
 use super::{Engine, VhostKey};
