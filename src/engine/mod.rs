@@ -29,6 +29,7 @@ mod ledger;
 mod lookups;
 pub mod memory;
 mod methods;
+pub mod metrics;
 mod outbox;
 mod plan;
 pub mod policy;

@@ -4,7 +4,9 @@ mod api;
 mod caller;
 mod error;
 mod fields;
+pub mod metrics;
 mod tables;
+mod web;
 
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -46,6 +48,8 @@ impl Server {
         let router = Router::new()
             .route("/healthz", get(health))
             .with_state(node.clone())
+            .merge(web::router())
+            .merge(metrics::router_with_login(Api { node: node.clone(), access: access.clone() }))
             .merge(api::routes(Api { node, access }));
         Self { router, seats: Arc::new(Semaphore::new(max_connections)), stopping }
     }

@@ -1,0 +1,56 @@
+//! `GET /metrics`, for Prometheus. Names that begin with `rabbitmq_` mean what they do in RabbitMQ.
+
+mod exposition;
+mod process;
+mod series;
+mod snapshot;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_extractor_with_state;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use tokio::sync::Mutex;
+
+use self::process::Process;
+use self::snapshot::Snapshot;
+use super::api::Api;
+use super::caller::Caller;
+use super::error::{Error, Result};
+use crate::node::Handle;
+
+const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+#[derive(Clone)]
+struct Exporter {
+    node: Handle,
+    started_at: Instant,
+    /// Scrapes take turns, so that many at once cost no more memory or share of the engine than one.
+    turn: Arc<Mutex<()>>,
+}
+
+/// For the management API's port, where no name is shown without a login.
+pub(super) fn router_with_login(api: Api) -> Router {
+    router(api.node.clone()).route_layer(from_extractor_with_state::<Caller, _>(api))
+}
+
+/// For a listener of its own. As RabbitMQ's, it asks for no login.
+pub fn router(node: Handle) -> Router {
+    let exporter = Exporter { node, started_at: Instant::now(), turn: Arc::default() };
+    Router::new().route("/metrics", get(scrape)).with_state(exporter)
+}
+
+async fn scrape(State(exporter): State<Exporter>) -> Result<impl IntoResponse> {
+    let turn = exporter.turn.lock_owned().await;
+    let snapshot = Snapshot::take(&exporter.node).await?;
+    let write = move || {
+        let _turn = turn;
+        series::write(&snapshot, &Process::measure(exporter.started_at))
+    };
+    let text = tokio::task::spawn_blocking(write).await.map_err(Error::unavailable)?;
+    Ok(([(CONTENT_TYPE, MEDIA_TYPE)], text))
+}
