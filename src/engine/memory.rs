@@ -88,6 +88,12 @@ impl Engine {
             + self.lookups.bytes()
     }
 
+    /// The part of [`Self::memory_used`] that is a cache, and so outlives the messages.
+    #[cfg(test)]
+    pub fn lookup_bytes(&self) -> usize {
+        self.lookups.bytes()
+    }
+
     #[inline]
     pub(super) fn is_pinned_memory_spent(&self) -> bool {
         self.usage.unevictable + self.usage.ledgers > self.limits.pinned_bytes
