@@ -31,7 +31,7 @@ mod net;
 mod node;
 mod tls;
 
-pub use broker::{Broker, Config, Error};
+pub use broker::{Broker, Config, Error, Password};
 #[doc(hidden)]
 pub use cli::main;
 pub use tls::LoginFrom;

@@ -76,16 +76,24 @@ impl<S: Transport> Handshake<'_, S> {
     /// Everything up to the answer to `connection.open`, which is the engine's to give.
     pub async fn run(mut self, origin: Origin, cluster_name: &str, access: &Access) -> Result<Peer, HandshakeError> {
         self.greeting().await?;
-        self.send(AMQPMethod::Start(start(cluster_name))).await?;
+        self.send(AMQPMethod::Start(start(cluster_name, &origin))).await?;
         let (start_ok, client_properties) = match self.receive().await? {
             (AMQPMethod::StartOk(start_ok), properties) => (start_ok, properties),
             (other, _) => return Err(unexpected(&AMQPClass::Connection(other))),
         };
         let mechanism = start_ok.mechanism.to_string();
-        let credentials = credentials(&mechanism, start_ok.response.as_bytes())?;
-        if let Err(cause) = access.authenticate(&credentials, origin.address.ip()).await {
+        let (verdict, user) = match origin.certified_user {
+            Some(user) if mechanism == "EXTERNAL" => {
+                (access.authenticate_external(&user, origin.address.ip()).await, user)
+            }
+            _ => {
+                let credentials = credentials(&mechanism, start_ok.response.as_bytes())?;
+                (access.authenticate(&credentials, origin.address.ip()).await, credentials.user)
+            }
+        };
+        if let Err(cause) = verdict {
             let refusal = wants_login_failures(client_properties.as_table()).then(|| login_refusal(&mechanism));
-            return Err(HandshakeError::Login { user: credentials.user, cause, refusal });
+            return Err(HandshakeError::Login { user, cause, refusal });
         }
 
         self.send(AMQPMethod::Tune(OFFER)).await?;
@@ -98,7 +106,7 @@ impl<S: Transport> Handshake<'_, S> {
             other => return Err(unexpected(&AMQPClass::Connection(other))),
         };
         Ok(Peer {
-            user: credentials.user,
+            user,
             vhost,
             address: origin.address,
             local_address: origin.local_address,
@@ -186,7 +194,7 @@ fn unexpected(method: impl Into<MethodId>) -> HandshakeError {
     HandshakeError::Refused(refusal, (id.class, id.method))
 }
 
-fn start(cluster_name: &str) -> Start {
+fn start(cluster_name: &str, origin: &Origin) -> Start {
     let mut capabilities = FieldTable::default();
     for name in CAPABILITIES {
         capabilities.insert(name.into(), AMQPValue::Boolean(true));
@@ -213,11 +221,15 @@ fn start(cluster_name: &str) -> Start {
     ] {
         server_properties.insert(key.into(), AMQPValue::LongString(text.into()));
     }
+    let mechanisms = match origin.certified_user {
+        Some(_) => "PLAIN AMQPLAIN EXTERNAL ANONYMOUS",
+        None => "PLAIN AMQPLAIN ANONYMOUS",
+    };
     Start {
         version_major: 0,
         version_minor: 9,
         server_properties,
-        mechanisms: "PLAIN AMQPLAIN".into(),
+        mechanisms: mechanisms.into(),
         locales: "en_US".into(),
     }
 }
@@ -232,6 +244,11 @@ fn credentials(mechanism: &str, response: &[u8]) -> Result<Credentials, Handshak
         "AMQPLAIN" => Table::parse(response)
             .ok()
             .and_then(|table| Some((table.get("LOGIN")?.as_bytes()?, table.get("PASSWORD")?.as_bytes()?))),
+        // As in RabbitMQ. It gives nothing that these well-known words would not.
+        "ANONYMOUS" => Some((&b"guest"[..], &b"guest"[..])),
+        "EXTERNAL" => {
+            return Err(refused(Code::AccessRefused.because("EXTERNAL needs a client certificate that names a user")));
+        }
         _ => {
             let text = format_args!("unknown authentication mechanism '{mechanism}'");
             return Err(refused(Code::CommandInvalid.because(text)));

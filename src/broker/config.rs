@@ -1,5 +1,6 @@
 //! What a broker is started with.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,6 +8,22 @@ use std::time::Duration;
 use crate::LoginFrom;
 
 const MIB: u64 = 1024 * 1024;
+
+/// A password, which `Debug` does not show. Make one with `into`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Password(pub(crate) String);
+
+impl<T: Into<String>> From<T> for Password {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Password(..)")
+    }
+}
 
 /// A broker's settings. Start from [`Config::default`] and change what you need.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +52,14 @@ pub struct Config {
     /// The networks, each an address and a prefix length, whose AMQP connections begin with a
     /// PROXY protocol header.
     pub proxy_from: Vec<(IpAddr, u8)>,
+    /// The administrator that a new data directory gets.
+    pub default_user: String,
+    /// That user's password.
+    pub default_pass: Password,
+    /// The virtual host that a new data directory gets.
+    pub default_vhost: String,
+    /// The users who may log in from this machine only.
+    pub loopback_users: Vec<String>,
     /// The memory budget in bytes. `None` takes a share of the cgroup's or the machine's memory.
     pub memory_limit: Option<u64>,
     /// Publishers wait while the disk has fewer bytes free.
@@ -63,6 +88,10 @@ impl Default for Config {
             tls_require_client_cert: false,
             tls_login_from: LoginFrom::default(),
             proxy_from: Vec::new(),
+            default_user: "guest".into(),
+            default_pass: "guest".into(),
+            default_vhost: "/".into(),
+            loopback_users: vec!["guest".into()],
             memory_limit: None,
             disk_free_limit: 256 * MIB,
             max_message_size: 16 * MIB,

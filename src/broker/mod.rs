@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tracing::{info, warn};
 
-pub use self::config::Config;
+pub use self::config::{Config, Password};
 use self::descriptors::Descriptors;
 use self::memory::Budget;
 use crate::access::{Access, BootstrapError};
@@ -26,6 +26,8 @@ use crate::{amqp, http};
 
 /// RabbitMQ's ceiling too.
 const MAX_MESSAGE_SIZE: ByteSize = ByteSize::mib(512);
+/// What a client can send as a virtual host's name.
+const MAX_NAME_BYTES: usize = 255;
 
 /// Why a broker could not start or had to stop. It prints as one line that names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +44,8 @@ enum Cause {
     MessagesTooLargeForMemory(ByteSize, Budget),
     #[error("{0} must be above zero")]
     Zero(&'static str),
+    #[error("{0} must have 1 to {MAX_NAME_BYTES} bytes")]
+    BadLength(&'static str),
     #[error("listen or tls-listen must name at least one address")]
     NoListener,
     #[error("{0} needs {1}")]
@@ -123,8 +127,8 @@ impl Broker {
         info!("memory limit: {budget}");
         info!(open_files = descriptors.limit, "connection limit: {}", limits.max_connections);
 
-        let access = Access::new(node.handle(), vec!["guest".to_owned()]);
-        access.bootstrap("guest", "guest", "/").await.map_err(Cause::Bootstrap)?;
+        let access = Access::new(node.handle(), config.loopback_users.clone());
+        populate(&config, &access).await?;
         let (stopping, stopped) = Stopping::channel();
         let amqp = amqp::Server::new(node.handle(), access.clone(), limits, proxies, stopped.clone());
         let http = http::Server::new(node.handle(), access, descriptors.http, stopped);
@@ -197,6 +201,17 @@ where
     addresses
 }
 
+/// Creates what must be there before the first client is.
+async fn populate(config: &Config, access: &Access) -> Result<(), Cause> {
+    let Config { default_user: user, default_pass: Password(password), default_vhost: vhost, .. } = config;
+    if access.bootstrap(user, password, vhost).await.map_err(Cause::Bootstrap)? {
+        info!(user, vhost, "created the first user and virtual host");
+    } else if config.default_pass != Config::default().default_pass {
+        info!("default-user and default-pass are not applied: the data directory is not new");
+    }
+    Ok(())
+}
+
 /// `None` only if no listener needs TLS.
 fn load_tls(config: &Config) -> Result<Option<Tls>, Cause> {
     let Some((setting, _)) = [("tls-listen", &config.tls_listen)].into_iter().find(|(_, each)| !each.is_empty()) else {
@@ -225,7 +240,14 @@ fn validate(config: &Config, budget: Budget) -> Result<(), Cause> {
         ("max-connections", config.max_connections == 0),
         ("handshake-timeout", config.handshake_timeout.is_zero()),
     ];
-    if let Some((name, _)) = zero.into_iter().find(|&(_, is_zero)| is_zero) {
+    let texts = [
+        ("default-user", &config.default_user),
+        ("default-pass", &config.default_pass.0),
+        ("default-vhost", &config.default_vhost),
+    ];
+    if let Some((name, _)) = texts.into_iter().find(|(_, text)| !(1..=MAX_NAME_BYTES).contains(&text.len())) {
+        Err(Cause::BadLength(name))
+    } else if let Some((name, _)) = zero.into_iter().find(|&(_, is_zero)| is_zero) {
         Err(Cause::Zero(name))
     } else if config.listen.is_empty() && config.tls_listen.is_empty() {
         Err(Cause::NoListener)

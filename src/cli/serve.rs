@@ -43,7 +43,7 @@ pub struct Serve {
     #[arg(default_values = Config::default().listen.iter().map(ToString::to_string))]
     listen: Vec<Addresses>,
 
-    /// An address for HTTP, which serves /healthz; may be repeated
+    /// An address for the HTTP API and the web page; may be repeated
     #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
     #[arg(default_values = Config::default().http.iter().map(ToString::to_string))]
     http: Vec<Addresses>,
@@ -51,6 +51,23 @@ pub struct Serve {
     /// A load balancer's address or network; its AMQP connections must begin with a PROXY header
     #[arg(long, value_name = "NETWORK", value_parser = values::network, value_delimiter = ',')]
     proxy_from: Vec<(IpAddr, u8)>,
+
+    /// The administrator that a new data directory gets
+    #[arg(long, value_name = "NAME", default_value_t = Config::default().default_user, help_heading = "Access")]
+    default_user: String,
+
+    /// That user's password; other users of this machine can see a flag, but not a variable
+    #[arg(long, value_name = "PASSWORD", default_value_t = Config::default().default_pass.0, help_heading = "Access")]
+    default_pass: String,
+
+    /// The virtual host that a new data directory gets
+    #[arg(long, value_name = "NAME", default_value_t = Config::default().default_vhost, help_heading = "Access")]
+    default_vhost: String,
+
+    /// The users who may log in from this machine only; '' for nobody
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', help_heading = "Access")]
+    #[arg(default_values = Config::default().loopback_users)]
+    loopback_users: Vec<String>,
 
     /// An address for AMQP over TLS, usually on port 5671; may be repeated
     #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
@@ -138,6 +155,10 @@ impl Serve {
             tls_require_client_cert: self.tls_require_client_cert.unwrap_or_default(),
             tls_login_from: self.tls_login_from,
             proxy_from: self.proxy_from,
+            default_user: self.default_user,
+            default_pass: self.default_pass.into(),
+            default_vhost: self.default_vhost,
+            loopback_users: self.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
             memory_limit: self.memory_limit,
             disk_free_limit: self.disk_free_limit,
             max_message_size: self.max_message_size,

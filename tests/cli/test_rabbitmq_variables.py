@@ -8,6 +8,25 @@ from support import wire
 from support.harness import eventually
 from support.process import READY, StartFailed, binary, clean_environment, free_ports
 
+RABBITMQS = {
+    "RABBITMQ_DEFAULT_USER": "admin",
+    "RABBITMQ_DEFAULT_PASS": "s3cret, with a comma",
+    "RABBITMQ_DEFAULT_VHOST": "shop",
+}
+
+
+def test_the_default_user_replaces_guest_and_its_password_stays_out_of_the_log(start_dassie):
+    broker = start_dassie("--log-level", "trace", env=RABBITMQS)
+    broker.connect(user="admin", password="s3cret, with a comma", vhost="shop").channel().sync()
+    with pytest.raises(wire.ConnectionClosed, match="Login was refused"):
+        broker.connect(vhost="shop")
+    assert "s3cret" not in broker.log()
+
+
+def test_our_own_variable_wins(start_dassie):
+    broker = start_dassie(env=RABBITMQS | {"DASSIE_DEFAULT_PASS": "ours"})
+    broker.connect(user="admin", password="ours", vhost="shop").channel().sync()
+
 
 def test_node_port_moves_the_addresses_of_the_file(tmp_path):
     (port,) = free_ports(1)
