@@ -122,6 +122,7 @@ impl Settings {
         let chain = pem::certificates(&self.cert).map_err(blame("tls-cert", &self.cert))?;
         let key = pem::private_key(&self.key).map_err(blame("tls-key", &self.key))?;
         // Named, since a program that embeds the broker may have another provider, or two.
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, as the manual says")]
         let provider = Arc::new(ring::default_provider());
         let builder = ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
         let builder = builder.expect("ring supports the default versions");
