@@ -17,6 +17,7 @@ use super::ledger::Ledger;
 use super::producer::Stalls;
 use super::queue::retry::Return;
 use super::refusal::{Code, Refusal};
+use super::settle::Acks;
 use super::transaction::Transaction;
 use super::{ChannelKey, ConnectionKey, ConsumerKey, Engine, VhostKey};
 
@@ -124,7 +125,14 @@ impl Engine {
     pub(super) fn submit(&mut self, key: ChannelKey, mut commands: impl Iterator<Item = Command>, receipt: &Receipt) {
         let mut first_wait = None;
         if !self.channels[key].has_backlog() {
-            let waiting = commands.find_map(|command| Some((self.attempt(key, &command).err()?, command)));
+            let mut acks = Acks::default();
+            let waiting = commands.find_map(|command| {
+                if self.gather_ack(key, &command, &mut acks) {
+                    return None;
+                }
+                Some((self.attempt(key, &command).err()?, command))
+            });
+            self.settle_gathered(key, &mut acks);
             let Some((wait, command)) = waiting else { return self.retire_if_closed(key) };
             self.channels[key].backlog.push_back(Waiting::Command(command));
             first_wait = Some(wait);

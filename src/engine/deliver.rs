@@ -9,11 +9,11 @@ use super::death::{Reason, is_history_header};
 use super::io::{Content, Output};
 use super::ledger::Source;
 use super::methods::wire_count;
-use super::queue::Queue;
 use super::queue::groups::{Lead, Standing};
 use super::queue::lane::{Head, Place};
 use super::queue::run::State;
 use super::queue::settings::Kind;
+use super::queue::{Queue, main_lane};
 use super::refusal::{Code, Refusal, precondition};
 use super::{ChannelKey, ConsumerKey, Engine, QueueKey};
 
@@ -21,6 +21,7 @@ use super::{ChannelKey, ConsumerKey, Engine, QueueKey};
 const CONTENT_HEADER_BYTES: usize = 12;
 /// A quorum queue sends this many high-priority messages for each normal one.
 const QUORUM_STREAK: u8 = 2;
+const QUORUM_HIGH: u16 = main_lane(1);
 
 /// The next message of a queue. It has not expired, and it leads its group.
 #[derive(Clone, Copy)]
@@ -43,7 +44,7 @@ impl Queue {
     fn next_lane(&self) -> Option<u16> {
         let mut ready = self.delivery_lanes().filter(|lane| lane.ready.count > 0).map(|lane| lane.id.number);
         let first = ready.next()?;
-        let yields = self.settings.kind == Kind::Quorum && first == 1 && self.streak >= QUORUM_STREAK;
+        let yields = self.settings.kind == Kind::Quorum && first == QUORUM_HIGH && self.streak >= QUORUM_STREAK;
         Some(ready.next().filter(|_| yields).unwrap_or(first))
     }
 }
@@ -172,7 +173,7 @@ impl Engine {
         let queue = &mut self.queues[key];
         let Offer { lane: number, place, .. } = offer;
         let ticketed = queue.settings.group_header.is_some();
-        let alternates = queue.settings.kind == Kind::Quorum && number == 1;
+        let alternates = queue.settings.kind == Kind::Quorum && number == QUORUM_HIGH;
         let shows_returns = queue.settings.shows_returns();
         let lane = queue.lane_mut(number);
         let run = lane.run(place);

@@ -6,9 +6,9 @@ use dassie_storage::record::{self, Seen};
 use dassie_storage::{CommitNumber, Key, Message, UnixMillis};
 
 use super::counters::Event;
-use super::queue::HELD;
 use super::queue::lane::Tally;
 use super::queue::settings::{Kind, Settings};
+use super::queue::{HELD, main_lane};
 use super::{Engine, QueueKey};
 
 /// On a quorum queue, a priority above this is high and any other is normal.
@@ -18,11 +18,11 @@ impl Settings {
     #[inline]
     pub fn lane_for(&self, properties: Properties<'_>) -> u16 {
         let priority = || properties.priority().unwrap_or(0);
-        match self.kind {
+        main_lane(match self.kind {
             Kind::Quorum if self.group_header.is_none() => (priority() > QUORUM_NORMAL_PRIORITY).into(),
-            _ if self.max_priority > 0 => priority().min(self.max_priority).into(),
+            _ if self.max_priority > 0 => priority().min(self.max_priority),
             _ => 0,
-        }
+        })
     }
 }
 

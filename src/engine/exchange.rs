@@ -181,6 +181,9 @@ impl Engine {
             counters: Counters::default(),
         });
         self.vhosts[vhost].exchanges.insert(name, key);
+        if self.exchanges[key].role == Role::Default {
+            self.vhosts[vhost].default_exchange = Some(key);
+        }
         self.apply_exchange_policy(key);
         Ok(key)
     }

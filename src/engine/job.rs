@@ -10,7 +10,7 @@ use super::death;
 use super::io::Content;
 use super::queue::run::State;
 use super::queue::window::Stretch;
-use super::queue::{FRONT, HELD, lane::Place};
+use super::queue::{GROUP_FRONT, HELD, TOP, lane::Place};
 use super::refusal::Refusal;
 use super::schedule::LAST_TURN;
 use super::{Engine, JobKey, QueueKey};
@@ -51,6 +51,11 @@ enum Leg {
         number: u16,
         next: u64,
         end: u64,
+    },
+    /// The followers that a redrive brings to the front by moving their leaders: at most `left`, from `next` on.
+    Promoted {
+        next: u64,
+        left: u64,
     },
     /// Messages under keys of their own.
     Range {
@@ -115,7 +120,7 @@ impl Engine {
     /// Lists up to `count` messages in the order of delivery, then those that wait. Unacked ones are left out.
     pub fn start_peek(&mut self, key: QueueKey, count: usize) -> JobKey {
         let queue = &self.queues[key];
-        let mut legs = self.lane_legs(key, 0..=FRONT);
+        let mut legs = self.lane_legs(key, 0..=TOP);
         if let Some(side) = &queue.side {
             let (from, to) = Key::followers(side.shelf);
             legs.extend((side.groups.followers().count > 0).then_some(Leg::Range { from, to }));
@@ -132,7 +137,14 @@ impl Engine {
         if let Some(name) = &redrive.to {
             self.named_queue(self.queues[key].vhost, name)?;
         }
-        Ok(self.start_job(key, Purpose::Redrive(redrive), self.lane_legs(key, 0..=FRONT)))
+        let (queue, mut legs) = (&self.queues[key], self.lane_legs(key, 0..=TOP));
+        if let Some(left @ 1..) = queue.side.as_ref().map(|side| side.groups.followers().count) {
+            let next = queue.lane_index(GROUP_FRONT).map_or(0, |index| queue.lanes[index].tail);
+            // Followers are older than their groups' messages in the main lane, so they also go before it.
+            legs.insert(legs.len().saturating_sub(1), Leg::Promoted { next, left });
+            legs.push_back(Leg::Promoted { next, left });
+        }
+        Ok(self.start_job(key, Purpose::Redrive(redrive), legs))
     }
 
     fn lane_legs(&self, key: QueueKey, numbers: std::ops::RangeInclusive<u16>) -> VecDeque<Leg> {
@@ -207,6 +219,15 @@ impl Engine {
                     (Stretch::Known(place), _) => self.walk_run(key, job, number, place, end)?,
                     (Stretch::Loading, _) => return Err(Wait::Queue(job.queue).into()),
                     (Stretch::Unloaded(read), edition) => self.ask(key, job, edition, read)?,
+                }
+            }
+            (Some(Leg::Promoted { .. }), _) if queue.awaits_turns() => return Err(Wait::Queue(job.queue).into()),
+            (Some(&Leg::Promoted { next, left }), _) => {
+                let end = queue.lane_mut(GROUP_FRONT).tail.min(next + left);
+                job.legs.pop_front();
+                if next < end {
+                    job.legs.push_front(Leg::Promoted { next: end, left: left - (end - next) });
+                    job.legs.push_front(Leg::Lane { number: GROUP_FRONT, next, end });
                 }
             }
             (Some(Leg::Range { to, .. }), Some(Answer::Range { entries, next })) => {

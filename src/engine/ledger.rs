@@ -38,6 +38,14 @@ impl Deliveries {
         self.mask.count_ones()
     }
 
+    /// False if the others are of another entry.
+    #[inline]
+    pub fn absorb(&mut self, others: &Self) -> bool {
+        let same_entry = self.first_tag == others.first_tag;
+        self.mask |= if same_entry { others.mask } else { 0 };
+        same_entry
+    }
+
     #[inline]
     pub fn sequences(&self) -> impl Iterator<Item = u64> + Clone + use<> {
         let (first, mut mask) = (self.first_sequence, self.mask);
@@ -99,33 +107,38 @@ impl Ledger {
     #[inline]
     fn index_of(&self, tag: u64) -> Option<usize> {
         let ends_before = |entry: &Entry| entry.all.first_tag + u64::from(entry.len) <= tag;
-        let index = if ends_before(self.entries.front()?) { self.entries.partition_point(ends_before) } else { 0 };
+        // Acks mostly come in order, so the first entries are tried before a search.
+        let near = self.entries.iter().take(2).position(|entry| !ends_before(entry));
+        let index = near.unwrap_or_else(|| self.entries.partition_point(ends_before));
         (self.entries.get(index)?.all.first_tag <= tag).then_some(index)
     }
 
-    /// Claims what a settlement names, in order. False if its tag is not outstanding.
+    /// `None` if the tag is not outstanding.
     #[inline]
+    pub fn claim_one(&mut self, tag: u64) -> Option<Deliveries> {
+        let index = self.index_of(tag)?;
+        let entry = &mut self.entries[index];
+        let mask = entry.all.mask & !entry.claimed & 1 << (tag - entry.all.first_tag);
+        entry.claimed |= mask;
+        (mask != 0).then_some(Deliveries { mask, ..entry.all })
+    }
+
+    /// Claims what a settlement names, in order. False if its tag is not outstanding.
     pub fn claim(&mut self, tag: u64, multiple: bool, claimed: &mut Vec<Deliveries>) -> bool {
-        let (last, last_mask) = if multiple && tag == 0 {
-            let Some(last) = self.entries.len().checked_sub(1) else { return true };
-            (last, u64::MAX)
-        } else {
-            let Some(index) = self.index_of(tag) else { return false };
-            let entry = &self.entries[index];
-            let bit = 1 << (tag - entry.all.first_tag);
-            if entry.all.mask & !entry.claimed & bit == 0 {
-                return false;
-            }
-            (index, if multiple { bit | (bit - 1) } else { bit })
-        };
-        for index in if multiple { 0 } else { last }..=last {
-            let entry = &mut self.entries[index];
-            let mask = entry.all.mask & !entry.claimed & if index == last { last_mask } else { u64::MAX };
+        let everything = multiple && tag == 0;
+        let named = self.claim_one(tag);
+        if named.is_none() && !everything {
+            return false;
+        }
+        let below = if everything { u64::MAX } else { tag };
+        for entry in self.entries.iter_mut().take_while(|entry| multiple && entry.all.first_tag < below) {
+            let mask = entry.all.mask & !entry.claimed & low_bits((below - entry.all.first_tag).min(ENTRY_SPAN));
             if mask != 0 {
                 entry.claimed |= mask;
                 claimed.push(Deliveries { mask, ..entry.all });
             }
         }
+        claimed.extend(named);
         true
     }
 

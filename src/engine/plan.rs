@@ -48,6 +48,8 @@ pub enum Step {
     /// The queue refuses it, and dead-letters it.
     Overflow(QueueKey),
     Duplicate(Option<QueueKey>),
+    /// An exchange remembers the message's key, which must not outlive the message in a crash.
+    Persist,
     Delay(ExchangeKey, u64),
     Reply(ConsumerKey),
     Record(Box<(Key, Bytes)>),
@@ -294,6 +296,7 @@ impl Engine {
             return Ok(false);
         }
         plan.if_accepted.push((name, seen));
+        plan.steps.extend(owner.durable.then_some(Step::Persist));
         Ok(true)
     }
 
@@ -468,6 +471,8 @@ impl Engine {
         message: &Message<'_>,
     ) -> CommitNumber {
         let steps = &mut plan.steps[steps];
+        let persistent = message.persistent || steps.iter().any(|step| matches!(step, Step::Persist));
+        let message = &Message { persistent, ..*message };
         let shared = if steps.len() > 1 { self.share_body(steps, message) } else { [None, None] };
         let mut after = CommitNumber(0);
         for step in steps {
@@ -526,7 +531,7 @@ impl Engine {
 
     fn carry_out_step(&mut self, step: Step, message: &Message<'_>) {
         match step {
-            Step::Enqueue(_) | Step::EnqueueOrHold(_) => {}
+            Step::Enqueue(_) | Step::EnqueueOrHold(_) | Step::Persist => {}
             Step::Overflow(queue) => self.dead_letter(queue, message, Reason::MaxLength),
             Step::Duplicate(queue) => {
                 self.counters[Event::DroppedDuplicate] += 1;

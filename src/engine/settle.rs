@@ -10,14 +10,41 @@ use super::channel::Mode;
 use super::connection::NO_BLAME;
 use super::counters::Event;
 use super::death::Reason;
-use super::io::{Settle, Verdict};
+use super::io::{Command, Settle, Verdict};
 use super::ledger::Deliveries;
 use super::queue::lane::{Head, Place};
 use super::queue::retry::Return;
 use super::refusal::{Refusal, precondition};
 use super::{ChannelKey, ConsumerKey, Engine, QueueKey};
 
+/// Single acks that follow one another and fall in one entry of the ledger, to be settled as one.
+pub type Acks = Option<Deliveries>;
+
 impl Engine {
+    /// False if the command is anything else. What was gathered before it is then settled.
+    #[inline]
+    pub(super) fn gather_ack(&mut self, key: ChannelKey, command: &Command, acks: &mut Acks) -> bool {
+        if let Command::Settle(Settle { tag, multiple: false, verdict: Verdict::Ack }) = *command
+            && let Some(channel) = self.channels.get_mut(key)
+            && !matches!(channel.mode, Mode::Transaction(_))
+            && let Some(claimed) = channel.ledger.claim_one(tag)
+        {
+            if !acks.as_mut().is_some_and(|acks| acks.absorb(&claimed)) {
+                self.settle_gathered(key, &mut acks.replace(claimed));
+            }
+            return true;
+        }
+        self.settle_gathered(key, acks);
+        false
+    }
+
+    #[inline]
+    pub(super) fn settle_gathered(&mut self, key: ChannelKey, acks: &mut Acks) {
+        if let Some(acks) = acks.take() {
+            self.settle(key, &acks, Verdict::Ack);
+        }
+    }
+
     #[inline]
     pub(super) fn settle_command(&mut self, key: ChannelKey, settle: Settle) -> Result<(), Refusal> {
         match self.channels[key].mode {

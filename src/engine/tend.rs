@@ -2,13 +2,15 @@
 //!
 //! Whatever changes a queue only lists it. So a thousand publishes or acks cost one round of this.
 
+use dassie_codec::Properties;
 use dassie_storage::{Message, UnixMillis};
 
 use super::agenda::{Task, Wait};
 use super::death::Reason;
+use super::queue::groups::Standing;
 use super::queue::lane::{Head, Tally};
 use super::queue::settings::Overflow;
-use super::queue::{FRONT, HELD};
+use super::queue::{HELD, TOP, front_of};
 use super::{Engine, QueueKey, SLICE_FUEL};
 
 type Step = fn(&mut Engine, QueueKey) -> Result<(), Wait>;
@@ -75,11 +77,11 @@ impl Engine {
             return stream.next_expiry(&queue.settings);
         }
         let mut next = queue.side.as_mut().and_then(|side| side.waiting.look_ahead(self.now, &mut self.journal));
-        for lane in queue.lanes.iter_mut().filter(|lane| lane.id.number <= FRONT) {
+        for lane in queue.lanes.iter_mut().filter(|lane| lane.id.number <= TOP) {
             next = next.into_iter().chain(lane.head_deadline(&mut self.journal)).min();
         }
         if !queue.consumers.is_empty()
-            && let Some(lane) = queue.lanes.iter_mut().find(|lane| lane.id.number <= FRONT && lane.ready.count > 0)
+            && let Some(lane) = queue.lanes.iter_mut().find(|lane| lane.id.number <= TOP && lane.ready.count > 0)
         {
             lane.read_ahead(&mut self.journal);
         }
@@ -95,7 +97,8 @@ impl Engine {
             let queue = &mut self.queues[key];
             queue.side_mut(&mut self.journal).waiting.remove_first(message.body.size(), &mut self.journal);
             let durable = queue.durable && message.persistent;
-            queue.lane_mut(FRONT).append(&message, None, durable, &mut self.journal);
+            let lane = front_of(queue.settings.lane_for(Properties::trusted(message.properties)));
+            queue.lane_mut(lane).append(&message, None, durable, &mut self.journal);
             self.note_change(key);
         }
         Ok(())
@@ -103,7 +106,7 @@ impl Engine {
 
     fn expire_heads(&mut self, key: QueueKey) -> Result<(), Wait> {
         loop {
-            let mut lanes = self.queues[key].lanes.iter_mut().filter(|lane| lane.id.number <= FRONT);
+            let mut lanes = self.queues[key].lanes.iter_mut().filter(|lane| lane.id.number <= TOP);
             let overdue = lanes.find_map(|lane| (lane.head_deadline(&mut self.journal)? < self.now).then_some(lane));
             let Some(lane) = overdue else { return Ok(()) };
             let (Head::At(place), number) = (lane.head(&mut self.journal), lane.id.number) else {
@@ -117,11 +120,14 @@ impl Engine {
     fn drop_overflow(&mut self, key: QueueKey) -> Result<(), Wait> {
         while self.queues[key].must_drop_head() {
             let lanes = &mut self.queues[key].lanes;
-            let Some(lane) = lanes.iter_mut().find(|lane| lane.id.number <= FRONT && lane.ready.count > 0) else {
+            let Some(lane) = lanes.iter_mut().find(|lane| lane.id.number <= TOP && lane.ready.count > 0) else {
                 break;
             };
             let (Head::At(place), number) = (lane.head(&mut self.journal), lane.id.number) else { break };
-            self.dead_letter_head(key, number, place, Reason::MaxLength)?;
+            match self.standing(key, number, place)? {
+                Some(Standing::Behind { group, stored }) => self.set_aside(key, number, place, (group, stored))?,
+                _ => self.dead_letter_head(key, number, place, Reason::MaxLength)?,
+            }
         }
         Ok(())
     }

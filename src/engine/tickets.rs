@@ -9,12 +9,13 @@ use dassie_storage::{Body, Key, Message};
 
 use super::agenda::Wait;
 use super::arguments::{Arguments, identity_header};
+use super::death::Reason;
 use super::deduplication::Deduplication;
 use super::io::Content;
 use super::queue::groups::{Lead, Standing};
 use super::queue::lane::{Head, Place};
 use super::queue::run::{Run, State};
-use super::queue::{FRONT, Queue, TURNS, Ticket};
+use super::queue::{GROUP_FRONT, Queue, TURNS, Ticket};
 use super::{Engine, QueueKey};
 
 /// How many messages behind the head have their groups looked up along with it.
@@ -54,7 +55,7 @@ impl Engine {
         let Some(name) = run.message(place.index).and_then(|message| group_of(header, &message)) else {
             return Ok(None);
         };
-        let (sequence, asked) = ((number != FRONT).then_some(place.sequence), self.lookups.asked());
+        let (sequence, asked) = ((number != GROUP_FRONT).then_some(place.sequence), self.lookups.asked());
         let standing = side.groups.standing(&name, sequence, &mut self.lookups, &mut self.journal);
         if self.lookups.asked() > asked {
             for name in ready_from(run, place.index).filter_map(|message| group_of(header, &message)) {
@@ -73,7 +74,11 @@ impl Engine {
     ) -> Result<(), Wait> {
         self.pace()?;
         let content = self.content(key, number, place);
-        let (queue, message) = (&mut *self.queues[key], content.message());
+        let message = content.message();
+        if self.queues[key].must_drop_head() {
+            return self.drop_oldest_of_group(key, number, place, &message);
+        }
+        let queue = &mut *self.queues[key];
         if let Some(name) = group_of(queue.settings.group_header.as_deref(), &message) {
             queue.side_mut(&mut self.journal).groups.set_aside(
                 &name,
@@ -86,6 +91,30 @@ impl Engine {
         queue.lane_mut(number).settle(place, &mut self.journal);
         self.note_change(key);
         self.list(key);
+        Ok(())
+    }
+
+    /// Drops the message, or if its group has followers, which are older, the first of those.
+    fn drop_oldest_of_group(
+        &mut self,
+        key: QueueKey,
+        number: u16,
+        place: Place,
+        message: &Message<'_>,
+    ) -> Result<(), Wait> {
+        let queue = &mut *self.queues[key];
+        let follower = match (&mut queue.side, group_of(queue.settings.group_header.as_deref(), message)) {
+            (Some(side), Some(name)) => side.groups.take_follower(&name, &mut self.lookups, &mut self.journal)?,
+            _ => None,
+        };
+        let Some(oldest) = follower.as_ref().and_then(|record| Message::decode(&mut &record[..])) else {
+            return self.dead_letter_head(key, number, place, Reason::MaxLength);
+        };
+        if let (Some(side), Some(name)) = (&queue.side, queue.deduplication_key(&oldest).filter(|_| oldest.holds_key)) {
+            self.lookups.set(Key::seen(side.shelf, &name), None, &mut self.journal);
+        }
+        self.note_change(key);
+        self.dead_letter(key, &oldest, Reason::MaxLength);
         Ok(())
     }
 
@@ -173,7 +202,7 @@ impl Engine {
         let record = queue.side_mut(&mut self.journal).groups.advance(name, &mut self.lookups, &mut self.journal)?;
         if let Some(message) = record.as_ref().and_then(|record| Message::decode(&mut &record[..])) {
             let durable = queue.durable;
-            queue.lane_mut(FRONT).append(&message, None, durable, &mut self.journal);
+            queue.lane_mut(GROUP_FRONT).append(&message, None, durable, &mut self.journal);
         }
         Ok(())
     }

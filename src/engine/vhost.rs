@@ -30,6 +30,8 @@ pub struct Vhost {
     pub name: Box<str>,
     /// Keyed by bytes, as routing keys are.
     pub exchanges: HashMap<Box<[u8]>, ExchangeKey>,
+    /// Also in `exchanges`. Comparing an empty name there cost 5% of a publish.
+    pub default_exchange: Option<ExchangeKey>,
     pub queues: HashMap<Box<[u8]>, QueueKey>,
     pub reply_addresses: HashMap<Box<[u8]>, ConsumerKey>,
     pub check_backs: Timer,
@@ -40,7 +42,7 @@ pub struct Vhost {
 impl Vhost {
     #[inline]
     pub fn exchange(&self, name: &[u8]) -> Option<ExchangeKey> {
-        self.exchanges.get(name).copied()
+        if name.is_empty() { self.default_exchange } else { self.exchanges.get(name).copied() }
     }
 
     #[inline]
@@ -90,6 +92,7 @@ impl Engine {
             id,
             name: name.as_str().into(),
             exchanges: HashMap::default(),
+            default_exchange: None,
             queues: HashMap::default(),
             reply_addresses: HashMap::default(),
             settings: VhostSettings::default(),

@@ -3,6 +3,7 @@
 //! The engine is a task on the runtime that serves the connections, so that on a small machine a
 //! message changes threads only to reach the disk. No RocksDB call is made on that runtime.
 
+mod allocator;
 mod disk;
 mod driver;
 mod handle;
@@ -51,6 +52,7 @@ impl Node {
     /// Opens the store and starts the engine. Must be called inside a runtime.
     pub fn start(options: Options) -> Result<Self, NodeError> {
         let memory_bytes = usize::try_from(options.memory_limit).unwrap_or(usize::MAX);
+        allocator::fit_to(memory_bytes);
         let store =
             Arc::new(Store::open(&options.data_dir, dassie_storage::Options { memory_bytes: memory_bytes / 4 })?);
         let limits = Limits::within(memory_bytes, options.max_message_size as usize);

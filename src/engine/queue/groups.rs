@@ -137,6 +137,21 @@ impl Groups {
         Ok(Some((group, lookups.get(&Key::follower(self.owner, name, group.first), journal)?)))
     }
 
+    /// Takes the record of the group's first follower, if it has one.
+    pub fn take_follower(
+        &mut self,
+        name: &[u8],
+        lookups: &mut Lookups,
+        journal: &mut Journal,
+    ) -> Result<Option<Bytes>, Wait> {
+        let Some((group, Some(record))) = self.next(name, lookups, journal)? else { return Ok(None) };
+        lookups.set(Key::follower(self.owner, name, group.first), None, journal);
+        self.store(name, Group { first: group.first + 1, ..group }, lookups, journal);
+        self.state.followers -= 1;
+        self.state.follower_bytes -= Message::decode(&mut &record[..]).map_or(0, |message| message.body.size() as u64);
+        Ok(Some(record))
+    }
+
     /// Takes the record of the next leader of a group that has none, or ends the group.
     pub fn advance(
         &mut self,
@@ -144,19 +159,10 @@ impl Groups {
         lookups: &mut Lookups,
         journal: &mut Journal,
     ) -> Result<Option<Bytes>, Wait> {
-        let Some((group, follower)) = self.next(name, lookups, journal)? else { return Ok(None) };
-        match &follower {
-            Some(record) => {
-                lookups.set(Key::follower(self.owner, name, group.first), None, journal);
-                self.store(name, Group { leader: None, first: group.first + 1, end: group.end }, lookups, journal);
-                self.state.followers -= 1;
-                self.state.follower_bytes -=
-                    Message::decode(&mut &record[..]).map_or(0, |message| message.body.size() as u64);
-            }
-            None => {
-                lookups.set(Key::group(self.owner, name), None, journal);
-                self.state.stored -= 1;
-            }
+        let follower = self.take_follower(name, lookups, journal)?;
+        if follower.is_none() && self.record(name, lookups, journal)?.is_some() {
+            lookups.set(Key::group(self.owner, name), None, journal);
+            self.state.stored -= 1;
         }
         Ok(follower)
     }

@@ -28,13 +28,24 @@ use super::journal::{Journal, ReadId};
 use super::schedule::Schedule;
 use super::{ConnectionKey, ConsumerKey, QueueKey, VhostKey};
 
-/// Lanes 0 to 255 are the priorities. This one goes before them all: retries that have come due,
-/// and messages whose turn in their group has come.
-pub const FRONT: u16 = 256;
+/// The lane into which messages of a priority are published.
+pub const fn main_lane(priority: u8) -> u16 {
+    2 * priority as u16
+}
+
+/// The lane just ahead of a main one, for retries that have come due and messages whose turn in their group has come.
+pub const fn front_of(lane: u16) -> u16 {
+    lane | 1
+}
+
+/// Consumers take from the lanes up to this one.
+pub const TOP: u16 = front_of(main_lane(u8::MAX));
+/// A grouped queue has no priorities, and so one front lane.
+pub const GROUP_FRONT: u16 = front_of(main_lane(0));
 /// Dead letters and released messages that wait for room in a full queue.
-pub const HELD: u16 = 257;
+pub const HELD: u16 = TOP + 1;
 /// The names of groups whose next message is to be fetched.
-pub const TURNS: u16 = 258;
+pub const TURNS: u16 = TOP + 2;
 
 /// What a queue without consumers keeps at its head.
 const IDLE_WINDOW_BYTES: usize = 256 << 10;
@@ -151,7 +162,7 @@ impl Queue {
     /// The lanes that consumers take from.
     #[inline]
     pub fn delivery_lanes(&self) -> impl Iterator<Item = &Lane> {
-        self.lanes.iter().filter(|lane| lane.id.number <= FRONT)
+        self.lanes.iter().filter(|lane| lane.id.number <= TOP)
     }
 
     /// The messages that are neither out nor waiting for a retry.
