@@ -35,7 +35,8 @@ pub enum Change {
     },
     /// One message no longer refers to the body. The last release deletes it.
     ReleaseBody(Owner),
-    /// Gives up `from..to`, which is never read or written again, for removal in the background.
+    /// Gives up `from..to`, which is never written again, for removal in the background. Reads may
+    /// still find its keys meanwhile, except for runs after a restart.
     /// With `holds_bodies`, the runs in it release their shared bodies as they go.
     Discard {
         from: Key,

@@ -17,7 +17,7 @@ pub enum Read {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// Nothing below `reached` was left out. It is the read's `to` when there is no more.
+    /// Nothing below `reached` was left out. There may be more until it is the read's `to`.
     Runs { runs: Vec<StoredRun>, reached: u64 },
     /// `next` is the first key that was left out.
     Range { entries: Vec<(Key, Bytes)>, next: Option<Key> },

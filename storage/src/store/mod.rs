@@ -9,6 +9,7 @@ mod database;
 mod directory;
 mod error;
 mod expiry;
+mod gaps;
 mod janitor;
 mod ledger;
 mod reader;
@@ -32,6 +33,7 @@ use self::database::{Access, Column, Database};
 use self::directory::Directory;
 pub use self::error::StoreError;
 use self::error::{Context, Result};
+use self::gaps::Gaps;
 use self::janitor::Janitor;
 pub use self::repair::{Report, check, salvage};
 use self::sweeper::Sweeper;
@@ -60,6 +62,7 @@ struct Shared {
     durable: Database,
     scratch: Database,
     sweepers: [Mutex<Sweeper>; 2],
+    gaps: Gaps,
     witness: Witness,
     budget: Budget,
     failure: OnceLock<StoreError>,
@@ -85,8 +88,8 @@ impl Store {
             directory.finish_store()?;
         }
         let scratch = Database::open(&fresh_scratch(&directory)?, &budget, Access::Scratch)?;
-        let (sweepers, failure) = Default::default();
-        let shared = Arc::new(Shared { durable, scratch, sweepers, witness, budget, failure, directory });
+        let (gaps, (sweepers, failure)) = (Gaps::find(&durable)?, Default::default());
+        let shared = Arc::new(Shared { durable, scratch, sweepers, gaps, witness, budget, failure, directory });
         Ok(Self { _janitor: Janitor::start(&shared)?, shared, unsynced: AtomicU64::new(0) })
     }
 

@@ -34,6 +34,7 @@ pub(super) fn catalog(database: &Database) -> Result<Vec<Entry>> {
 }
 
 fn runs(store: &Shared, lane: LaneId, from: u64, to: u64, max_bytes: usize) -> Result<Answer> {
+    let (from, to) = store.gaps.first_stretch(lane, from, to);
     let mut runs = Vec::new();
     if from >= to {
         return Ok(Answer::Runs { runs, reached: to });

@@ -163,3 +163,18 @@ fn a_checkpoint_opens_with_what_was_written_before_it() {
     assert_eq!(store.checkpoint(&copy), Err(StoreError::NotEmpty(copy.clone())));
     assert_eq!(lasts(&open(&copy), LANE), [1, 2]);
 }
+
+#[test]
+fn runs_discarded_before_a_restart_are_not_read_even_before_they_are_swept() {
+    const END: u64 = 20_000;
+    let dir = tempdir().unwrap();
+    let [from, to] = [1, END].map(|bound| Key::run(LANE, true, bound));
+    let runs = (0..=END).map(|last| put_run(LANE, last, 8));
+    write(&open(dir.path()), runs.chain([Change::Discard { from, to, holds_bodies: true }]));
+    let store = open(dir.path());
+
+    let (before, reached) = read_runs(&store, LANE, 0, END + 1, usize::MAX);
+    let (after, _) = read_runs(&store, LANE, reached, END + 1, usize::MAX);
+
+    assert_eq!(before.iter().chain(&after).map(|run| run.last).collect::<Vec<_>>(), [0, END]);
+}
