@@ -228,7 +228,10 @@ impl Engine {
             side.waiting = Schedule::new(side.shelf, Task::Queue(key), Default::default());
             side.groups.restart_under(side.shelf);
             let seen = record::encode_until(UnixMillis::NEVER, &Seen);
-            for unacked in side.tickets.values().filter_map(|ticket| ticket.deduplication_key.as_deref()) {
+            // In order, so that the commit does not depend on a hash seed.
+            let keys: BTreeSet<_> =
+                side.tickets.values().filter_map(|ticket| ticket.deduplication_key.as_deref()).collect();
+            for unacked in keys {
                 self.lookups.set(Key::seen(side.shelf, unacked), Some(seen.clone()), &mut self.journal);
             }
         }
