@@ -41,6 +41,11 @@ impl Engine {
         shared_body: Option<&Bytes>,
     ) -> CommitNumber {
         let hold = self.queues[key].refuses(Tally { count: 1, bytes: message.body.size() as u64 });
+        if !self.is_durable_in(key, message) {
+            // It comes from a stored place, to which a crash would bring it back until this step is durable.
+            self.queues[key].visible_after =
+                if message.persistent { self.journal.join() } else { self.journal.latest() };
+        }
         self.enqueue(key, message, shared_body, hold)
     }
 

@@ -99,6 +99,9 @@ impl Engine {
             let durable = queue.durable && message.persistent;
             let lane = front_of(queue.settings.lane_for(Properties::trusted(message.properties)));
             queue.lane_mut(lane).append(&message, None, durable, &mut self.journal);
+            if queue.durable && !durable {
+                queue.visible_after = self.journal.latest();
+            }
             self.note_change(key);
         }
         Ok(())

@@ -7,7 +7,7 @@ use super::agenda::{Halt, Wait};
 use super::channel::Mode;
 use super::io::{Publish, Settle, Verdict};
 use super::ledger::Deliveries;
-use super::plan::Plan;
+use super::plan::{Plan, Step};
 use super::refusal::{Refusal, precondition};
 use super::{ChannelKey, Engine};
 
@@ -110,6 +110,12 @@ impl Engine {
         for (draft, outcome, steps) in planned {
             let after = self.carry_out_plan(&mut plan, steps, &draft.message());
             self.answer_publish(key, &draft, outcome, after);
+        }
+        // A transient message waits for no commit of its own, but must not be seen before the rest is durable.
+        for step in &plan.steps {
+            if let Step::Enqueue(queue) = step {
+                self.queues[*queue].visible_after = self.journal.latest();
+            }
         }
         Ok(())
     }

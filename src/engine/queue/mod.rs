@@ -99,7 +99,8 @@ pub struct Queue {
     pub line: VecDeque<(i64, ConsumerKey)>,
     /// The exclusive or single active consumer.
     pub sole_consumer: Option<ConsumerKey>,
-    /// Deliveries wait for this commit: it has the latest return, or the latest settlement in a group.
+    /// Deliveries wait for this commit: it has the latest return, the latest settlement in a group,
+    /// or the latest change that put a transient message here.
     pub visible_after: CommitNumber,
     /// How many high-priority messages a quorum queue has delivered in a row.
     pub streak: u8,
