@@ -6,6 +6,7 @@ use dassie_codec::Properties;
 use dassie_storage::{Message, UnixMillis};
 
 use super::agenda::{Task, Wait};
+use super::counters::Event;
 use super::death::Reason;
 use super::queue::groups::Standing;
 use super::queue::lane::{Head, Tally};
@@ -49,7 +50,8 @@ impl Engine {
         }
         let steps = if queue.stream.is_some() { STREAM_STEPS } else { QUEUE_STEPS };
         self.elect(key);
-        let mut interrupted = false;
+        let deliveries = |engine: &Self| engine.counters[Event::Delivered] + engine.counters[Event::DeliveredNoAck];
+        let (mut interrupted, delivered_before) = (false, deliveries(self));
         for step in steps {
             match step(self, key) {
                 // The read that it waits for lists the queue again.
@@ -60,7 +62,7 @@ impl Engine {
                 }
             }
         }
-        let wake_at = self.look_ahead(key).into_iter().chain(unused_until);
+        let wake_at = self.look_ahead(key, deliveries(self) > delivered_before).into_iter().chain(unused_until);
         let now = self.now;
         let wake_at = wake_at.filter(|at| !interrupted || *at >= now).min();
         let queue = &mut self.queues[key];
@@ -71,7 +73,7 @@ impl Engine {
     }
 
     /// Starts the reads that will be needed, and says when something next comes due.
-    fn look_ahead(&mut self, key: QueueKey) -> Option<UnixMillis> {
+    fn look_ahead(&mut self, key: QueueKey, has_delivered: bool) -> Option<UnixMillis> {
         let queue = &mut *self.queues[key];
         if let Some(stream) = &queue.stream {
             return stream.next_expiry(&queue.settings);
@@ -80,7 +82,8 @@ impl Engine {
         for lane in queue.lanes.iter_mut().filter(|lane| lane.id.number <= TOP) {
             next = next.into_iter().chain(lane.head_deadline(&mut self.journal)).min();
         }
-        if !queue.consumers.is_empty()
+        // For consumers that take nothing, what is read ahead would be evicted and read again without end.
+        if has_delivered
             && let Some(lane) = queue.lanes.iter_mut().find(|lane| lane.id.number <= TOP && lane.ready.count > 0)
         {
             lane.read_ahead(&mut self.journal);
