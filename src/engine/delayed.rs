@@ -61,6 +61,12 @@ macro_rules! timer {
     };
 }
 
+/// A check-back's entry is a reminder, and no message.
+fn body_bytes(task: Task, mut entry: &[u8]) -> usize {
+    let message = matches!(task, Task::Delayed(_)).then(|| Message::decode(&mut entry));
+    message.flatten().map_or(0, |message| message.body.size())
+}
+
 impl Engine {
     fn change_timer(&mut self, task: Task, change: impl FnOnce(&mut Schedule, &mut super::journal::Journal)) {
         let Some((timer, holder)) = timer!(self, task) else { return };
@@ -72,7 +78,8 @@ impl Engine {
 
     pub(super) fn add_to_timer(&mut self, task: Task, due: UnixMillis, value: Bytes) {
         self.fuel -= 1 + value.len() as i64 / 512;
-        self.change_timer(task, |schedule, journal| schedule.insert(due, value, 0, journal));
+        let bytes = body_bytes(task, &value);
+        self.change_timer(task, |schedule, journal| schedule.insert(due, value, bytes, journal));
         self.agenda.ready.push(task);
     }
 
@@ -106,7 +113,7 @@ impl Engine {
                 }
                 return Err(wait);
             }
-            self.change_timer(task, |schedule, journal| schedule.remove_first(0, journal));
+            self.change_timer(task, |schedule, journal| schedule.remove_first(body_bytes(task, &value), journal));
         }
         let Some((timer, _)) = timer!(self, task) else { return Ok(()) };
         let others = self.usage.timers - timer.accounted_bytes;
