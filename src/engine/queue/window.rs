@@ -116,7 +116,8 @@ impl Lane {
         if !self.expires || self.ready.count == 0 {
             return None;
         }
-        if self.head_deadline.is_none_or(|(sequence, _)| sequence != self.cursor) {
+        // Eviction moves the cursor back, but leaves the first ready message what it was.
+        if self.head_deadline.is_none_or(|(sequence, _)| sequence < self.cursor) {
             let Head::At(place) = self.head(journal) else { return None };
             let message = self.run(place).message(place.index)?;
             let deadline = match message.expires_at {
