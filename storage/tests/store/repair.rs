@@ -34,6 +34,21 @@ fn a_sound_directory_has_no_problems_and_is_copied_whole() {
 }
 
 #[test]
+fn a_check_back_is_sound_and_is_copied() {
+    let (dir, copy) = (tempdir().unwrap(), tempdir().unwrap());
+    let vhost = dassie_storage::catalog::Vhost { id: Id(1), name: "/".into() };
+    let waiting = Some(Waiting { count: 1, next_serial: 1, ..Waiting::default() });
+    let contents = Contents { owner: vhost.id, waiting, ..Contents::default() };
+    let key = Key::waiting(durable(1), Turn::default());
+    let catalog = [Entry::NextId(Id(2)), Entry::Vhost(vhost), Entry::Contents(contents)].map(|entry| entry.put());
+    write(&open(dir.path()), catalog.into_iter().chain([Change::Put(key.clone(), "id".into())]));
+
+    assert_eq!(check(dir.path()).unwrap(), Report::default());
+    assert_eq!(salvage(dir.path(), copy.path()).unwrap(), Report::default());
+    assert_eq!(value(&open(copy.path()), key), Some("id".into()));
+}
+
+#[test]
 fn an_empty_or_missing_directory_is_an_error_and_stays_so() {
     let dir = tempdir().unwrap();
 

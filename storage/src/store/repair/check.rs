@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::census::Census;
 use super::walk::walk;
-use super::{MEMORY_BYTES, Report};
+use super::{CATALOG_FIRST, MEMORY_BYTES, Report};
 use crate::key::Kind;
 use crate::store::database::{Access, Column, Database, describe};
 use crate::store::directory::Directory;
@@ -30,7 +30,7 @@ pub fn check(dir: &Path) -> Result<Report> {
     };
     check_files(&directory, &database, &mut report)?;
     let mut checker = Checker::new(&database, &mut report);
-    for column in Column::ALL {
+    for column in CATALOG_FIRST {
         walk(&database, column, &mut report, |key, value, report| {
             if !checker.visit(column, key, value, report) {
                 report.add(database.undecodable(column, key));

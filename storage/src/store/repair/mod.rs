@@ -10,7 +10,10 @@ use std::fmt;
 
 pub use self::check::check;
 pub use self::salvage::salvage;
+use super::database::Column;
 
+/// Only the catalog says whether a shelf holds messages or check-backs.
+const CATALOG_FIRST: [Column; 4] = [Column::Catalog, Column::Runs, Column::Shelf, Column::Index];
 const MEMORY_BYTES: usize = 256 << 20;
 const MAX_PROBLEMS: usize = 1000;
 

@@ -6,7 +6,7 @@ use super::census::Census;
 use super::check::{check_files, discarded, marks, visit};
 use super::stand_in::StandIn;
 use super::walk::walk;
-use super::{MEMORY_BYTES, Report};
+use super::{CATALOG_FIRST, MEMORY_BYTES, Report};
 use crate::catalog::{Entry, Queue};
 use crate::key::Kind;
 use crate::store::batch::Batch;
@@ -34,7 +34,7 @@ pub fn salvage(dir: &Path, new_dir: &Path) -> Result<Report> {
     let copy = Database::open(&target.database(), &budget, Access::Create)?;
     let mut copier = Copier { source: &source, copy: &copy, census: Census::default() };
     let discarded = discarded(&source, &mut report);
-    for column in Column::ALL {
+    for column in CATALOG_FIRST {
         walk(&source, column, &mut report, |key, value, report| {
             let is_gone = discarded.iter().any(|range| range.contains(column, key));
             if is_gone { Ok(()) } else { copier.visit(column, key, value, report) }
