@@ -25,6 +25,7 @@ mod access;
 mod amqp;
 mod broker;
 mod cli;
+mod client;
 mod engine;
 mod http;
 mod net;

@@ -1,6 +1,8 @@
 //! The command line: a file for each subcommand.
 
+mod bench;
 mod check;
+mod client;
 mod logging;
 mod serve;
 mod settings;
@@ -23,6 +25,8 @@ type Outcome = Result<(), Box<dyn Error>>;
 enum Cli {
     Serve(serve::Serve),
     Check(check::Check),
+    #[command(flatten)]
+    Client(client::Command),
 }
 
 /// The `dassie` binary.
@@ -37,6 +41,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()) {
         Cli::Serve(serve) => serve.run(),
         Cli::Check(check) => check.run(),
+        Cli::Client(command) => command.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,0 +1,128 @@
+//! The subcommands that act on a running broker.
+
+mod api;
+mod backup;
+mod consume;
+mod definitions;
+mod input;
+mod message;
+mod mover;
+pub(super) mod output;
+mod peek;
+mod permissions;
+mod policies;
+mod publish;
+mod queues;
+mod redrive;
+mod remote;
+mod status;
+mod users;
+mod vhosts;
+
+use std::error::Error;
+use std::io::{self, Write};
+
+use clap::{Args, CommandFactory, Subcommand};
+use clap_complete::Shell;
+
+use super::Outcome;
+use super::bench::Bench;
+use remote::{Options, Remote};
+
+pub(super) type Fallible<T> = Result<T, Box<dyn Error>>;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a running broker's health and totals; exit with 1 if it is unhealthy
+    Status(On<status::Status>),
+    /// List, show, declare and delete queues
+    Queues(On<queues::Queues>),
+    /// Publish a message, or one for each line of input
+    Publish(On<publish::Publish>),
+    /// Print a queue's messages and remove them
+    Consume(On<consume::Consume>),
+    /// Show a queue's messages and leave them as they are
+    Peek(On<peek::Peek>),
+    /// Send dead letters back to the queue they died in
+    Redrive(On<redrive::Redrive>),
+    /// Stop a queue's deliveries; publishing goes on
+    Pause(On<queues::Pause>),
+    /// Restart a paused queue's deliveries
+    Resume(On<queues::Resume>),
+    /// Remove a queue's messages, except those that consumers hold
+    Purge(On<queues::Purge>),
+    /// List, add, change and delete users
+    Users(On<users::Users>),
+    /// List, set and clear what users may do in a virtual host
+    Permissions(On<permissions::Permissions>),
+    /// List, add and delete virtual hosts
+    Vhosts(On<vhosts::Vhosts>),
+    /// List, set and delete policies
+    Policies(On<policies::Policies>),
+    /// Export or import users, queues, exchanges, bindings and policies
+    Definitions(On<definitions::Definitions>),
+    /// Copy a running broker's data to a new directory, which `serve` opens
+    Backup(On<backup::Backup>),
+    /// Bring a queue's messages over from another broker
+    Move(On<mover::Move>),
+    /// Measure the rate and latency of any AMQP 0-9-1 broker
+    Bench(Bench),
+    /// Print a shell's completion script
+    Completions { shell: Shell },
+}
+
+impl Command {
+    pub fn run(self) -> Outcome {
+        let outcome = match self {
+            Self::Status(command) => command.run(),
+            Self::Queues(command) => command.run(),
+            Self::Publish(command) => command.run(),
+            Self::Consume(command) => command.run(),
+            Self::Peek(command) => command.run(),
+            Self::Redrive(command) => command.run(),
+            Self::Pause(command) => command.run(),
+            Self::Resume(command) => command.run(),
+            Self::Purge(command) => command.run(),
+            Self::Users(command) => command.run(),
+            Self::Permissions(command) => command.run(),
+            Self::Vhosts(command) => command.run(),
+            Self::Policies(command) => command.run(),
+            Self::Definitions(command) => command.run(),
+            Self::Backup(command) => command.run(),
+            Self::Move(command) => command.run(),
+            Self::Bench(command) => command.run(),
+            Self::Completions { shell } => completions(shell),
+        };
+        match outcome {
+            // As in `dassie queues | head`.
+            Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => Ok(()),
+            outcome => outcome,
+        }
+    }
+}
+
+pub trait Action: Args {
+    fn run(self, remote: &mut Remote) -> Outcome;
+}
+
+// An action, with the flags that say which broker it is for.
+#[derive(Args)]
+pub struct On<A: Action> {
+    #[command(flatten)]
+    action: A,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl<A: Action> On<A> {
+    fn run(self) -> Outcome {
+        self.action.run(&mut Remote::new(self.options)?)
+    }
+}
+
+fn completions(shell: Shell) -> Outcome {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut super::Cli::command(), "dassie", &mut script);
+    Ok(io::stdout().write_all(&script)?)
+}
