@@ -1,4 +1,4 @@
-"""A client program as a child process. It finds the broker in the variable AMQP_URL."""
+"""A client program as a child process. It finds the broker in AMQP_URL and HTTP_URL."""
 
 import os
 import signal
@@ -42,13 +42,14 @@ class Program:
     @contextmanager
     def start(self, broker: Broker, *arguments: str) -> Iterator[Running]:
         """Runs the program for the length of the block. A failed test shows its output."""
+        urls = {"AMQP_URL": broker.url, "HTTP_URL": f"http://127.0.0.1:{broker.http_port}"}
         with tempfile.TemporaryDirectory() as directory:
             stdout, stderr = Path(directory, "stdout"), Path(directory, "stderr")
             with stdout.open("wb") as out, stderr.open("wb") as err:
                 process = subprocess.Popen(
                     [*self.command, *arguments],
                     cwd=directory,
-                    env={**os.environ, **self.variables, "AMQP_URL": broker.url},
+                    env={**os.environ, **self.variables, **urls},
                     stdin=subprocess.DEVNULL,
                     stdout=out,
                     stderr=err,

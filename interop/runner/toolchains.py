@@ -60,6 +60,16 @@ def rust(folder: Path, binary: str) -> list[str]:
     return [str(target / "debug" / binary)]
 
 
+def crate(name: str, version: str) -> list[str]:
+    """A published Rust program. A debug build is ready in a fraction of the time."""
+    root = CACHE / f"{name}-{version}"
+    if not (root / "bin" / name).exists():
+        require("build-essential")
+        options = ["--locked", "--debug", "--no-default-features", "--root", str(root)]
+        _run(["cargo", "install", f"{name}@{version}", *options])
+    return [str(root / "bin" / name)]
+
+
 def _build(folder: Path, *steps: list[str]) -> Path:
     """Runs the steps in a cached copy of the folder, unless nothing changed since they last ran."""
     sources = sorted(path for path in folder.iterdir() if path.is_file() and path.suffix != ".py")

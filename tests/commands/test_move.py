@@ -1,0 +1,132 @@
+"""`dassie move`"""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import wire
+from support.harness import Connection, Names, bodies, eventually
+from support.traffic import numbers, store, take_all, texts_in
+
+REFERENCE_BROKER = Path(__file__).parents[2] / "scripts" / "reference-broker"
+RABBITMQ_PORT = 5704
+PREFETCH = 20
+
+
+class Source:
+    """A broker with the queue `q`."""
+
+    def __init__(self, url):
+        self.url = url
+        self.conn = Connection(wire.Address.parse(url), Names()).handshake()
+        self.channel = self.conn.channel()
+        self.channel.queue(name="q", durable=True)
+        self.move = ["move", "q", "--from", url, "--prefetch", PREFETCH]
+
+    def wait_until_alone(self):
+        eventually(lambda: self.channel.inspect("q").consumer_count, 0)
+
+
+@pytest.fixture
+def source(start_dassie):
+    return Source(start_dassie().url)
+
+
+@pytest.fixture
+def rabbitmq(tmp_path):
+    subprocess.run([REFERENCE_BROKER, "start", str(RABBITMQ_PORT), tmp_path], check=True)
+    yield Source(f"amqp://guest:guest@127.0.0.1:{RABBITMQ_PORT}/%2F")
+    subprocess.run([REFERENCE_BROKER, "kill", str(RABBITMQ_PORT), tmp_path], check=True)
+
+
+@pytest.fixture
+def target(dassie):
+    channel = dassie.channel()
+    channel.queue(name="q", durable=True)
+    return channel
+
+
+def stop_midway(cli, source, target, how):
+    enough = target.inspect("q").message_count + 10 * PREFETCH
+    with cli.start(*source.move) as process:
+        eventually(lambda: target.inspect("q").message_count >= enough, True)
+        process.send_signal(how)
+    assert process.returncode != 0, "the move ended before it could be stopped"
+    source.wait_until_alone()
+
+
+def test_messages_arrive_in_order_with_their_properties(cli, source, target):
+    texts = [*numbers(100), "", "large" * 100_000]
+    properties = {"message_id": "m", "priority": 3, "headers": {"nested": {"n": [1, "two"]}}}
+    store(source.conn, "q", texts, **properties)
+    assert cli.json(*source.move, "--count", 30) == {"moved": 30, "remaining": 72}
+    assert cli.json(*source.move) == {"moved": 72, "remaining": 0}
+    assert cli.json(*source.move) == {"moved": 0, "remaining": 0}
+    arrived = take_all(target.conn, "q")
+    assert bodies(arrived) == texts
+    assert all(each.properties == {"delivery_mode": 2, **properties} for each in arrived)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_a_move_from_rabbitmq_that_is_killed_and_run_again_loses_nothing(rabbitmq, cli, target):
+    texts, kills = numbers(20_000), 3
+    store(rabbitmq.conn, "q", texts)
+    for _ in range(kills):
+        stop_midway(cli, rabbitmq, target, signal.SIGKILL)
+    assert cli.json(*rabbitmq.move)["remaining"] == 0
+    arrived = texts_in(target.conn, "q")
+    assert list(dict.fromkeys(arrived)) == texts
+    assert len(arrived) <= len(texts) + kills * 2 * PREFETCH
+    assert texts_in(rabbitmq.conn, "q") == []
+
+
+def test_an_interrupted_move_duplicates_nothing(cli, source, target):
+    store(source.conn, "q", numbers(20_000))
+    stop_midway(cli, source, target, signal.SIGINT)
+    assert texts_in(target.conn, "q") + texts_in(source.conn, "q") == numbers(20_000)
+
+
+def test_a_full_target_leaves_the_rest_at_the_source(cli, source, target):
+    target.queue({"x-max-length": 50, "x-overflow": "reject-publish"}, name="short", durable=True)
+    store(source.conn, "q", numbers(200))
+    assert "stopped after 50 messages" in cli.error(*source.move, "--to", "short")
+    assert texts_in(target.conn, "short") + texts_in(source.conn, "q") == numbers(200)
+
+
+def test_a_target_that_dies_midway_loses_nothing(cli, dassie, source, target):
+    store(source.conn, "q", numbers(20_000))
+    with cli.start(*source.move) as process:
+        eventually(lambda: target.inspect("q").message_count > 10 * PREFETCH, True)
+        dassie.kill()
+        assert b"dropped the connection" in process.communicate()[1]
+    both = texts_in(dassie.start().connect(), "q") + texts_in(source.conn, "q")
+    assert list(dict.fromkeys(both)) == numbers(20_000)
+
+
+def test_nothing_is_taken_for_a_missing_target_or_without_a_yes(cli, source, target):
+    store(source.conn, "q", ["kept"])
+    assert "no queue 'absent'" in cli.error(*source.move, "--to", "absent")
+    assert "403" in cli.error("move", "q", "--from", source.url.replace(":guest", ":wrong"))
+    assert cli.on_terminal(*source.move, typed="n\n")[0] == 1
+    assert not source.channel.get("q").redelivered
+
+
+@pytest.mark.parametrize(("flags", "key"), [([], "q"), (["--keep-routing-key"], "order.new")])
+def test_a_message_reaches_the_target_and_no_other_queue(cli, source, target, flags, key):
+    for other in ["order.new", "copied"]:
+        target.queue(name=other)
+    source.channel.bind("q", "amq.topic", "#")
+    store(source.conn, "order.new", ["x"], exchange="amq.topic", headers={"CC": ["copied"]})
+    cli(*source.move, *flags)
+    (message,) = target.drain("q")
+    assert message.routing_key == key
+    assert target.drain("order.new") == target.drain("copied") == []
+    assert message.exchange == "" or not target.conn.has_exchange(message.exchange)
+
+
+def test_a_move_of_a_queue_into_itself_ends(cli, dassie, target):
+    store(target.conn, "q", numbers(100))
+    assert cli.json("move", "q", "--from", dassie.url) == {"moved": 100, "remaining": 100}
