@@ -81,7 +81,9 @@ def users():
     api.user.set_permission(name, VHOST, configure_regex="^mine")
     print("tags", api.user.get(name)["tags"])
     print("configure", api.user.get_permission(name, VHOST)["configure"])
-    print("granted", len(api.user.get_permissions(name)), len(api.virtual_host.get_permissions(VHOST)))
+    print(
+        "granted", len(api.user.get_permissions(name)), len(api.virtual_host.get_permissions(VHOST))
+    )
     theirs = ManagementApi(os.environ["HTTP_URL"], name, "secret")
     print("own queue", status_of(theirs.queue.declare, "mine", durable=True, **HERE))
     print("other queue", status_of(theirs.queue.declare, "yours", durable=True, **HERE))

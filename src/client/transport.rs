@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -14,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::{ClientError, Result};
+use crate::tls::pem;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// In place of heartbeats, which a command that waits for its output to be read could not send.
@@ -81,18 +81,15 @@ impl Trust {
 
     fn load(&self) -> Result<ClientConfig, Box<dyn std::error::Error>> {
         let certificates = match &self.ca_file {
-            Some(path) => {
-                let pem = std::fs::read(path)?;
-                let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem);
-                CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?
-            }
+            Some(path) => pem::certificates(path)?,
             None => rustls_native_certs::load_native_certs().certs,
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
         if roots.is_empty() {
-            return Err("it has no certificate in PEM form".into());
+            return Err("none is usable".into());
         }
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, as the manual says")]
         let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
     }

@@ -1,7 +1,7 @@
 //! TLS for AMQP and HTTP. A connection keeps the certificates that it began with, and a reload
 //! replaces all of them or none.
 
-mod pem;
+pub mod pem;
 
 use std::fmt::Display;
 use std::io;

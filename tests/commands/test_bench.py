@@ -39,7 +39,9 @@ def test_a_terminal_shows_progress_and_a_histogram(cli, dassie):
 
 def test_an_interrupted_run_reports_what_it_measured(cli, dassie):
     with cli.start("bench", dassie.url, "--duration", "1h", "--rate", 100, "--json") as process:
-        eventually(lambda: any(q.get("message_stats", {}).get("ack") for q in cli.json("queues")), True)
+        eventually(
+            lambda: any(q.get("message_stats", {}).get("ack") for q in cli.json("queues")), True
+        )
         process.send_signal(signal.SIGINT)
         assert json.loads(process.communicate()[0])["consumed"] > 0
     assert cli.json("queues") == []

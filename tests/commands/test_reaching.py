@@ -73,7 +73,7 @@ def test_https_and_amqps_need_the_right_authority(start_dassie, cli_for, tmp_pat
     cli.env["DASSIE_URL"] = f"https://127.0.0.1:{port}"
 
     assert "certificate" in cli.error("queues", "--ca-file", stranger.cert)
-    assert "no certificate in PEM form" in cli.error("queues", "--ca-file", identity.key)
+    assert str(identity.key) in cli.error("queues", "--ca-file", identity.key)
     root.cert.write_bytes(b"\xef\xbb\xbf" + root.cert.read_bytes().replace(b"\n", b"\r\n"))
     cli.env["DASSIE_CA_FILE"] = str(root.cert)
     cli("queues", "declare", "q")
