@@ -65,7 +65,7 @@ def test_the_node_is_described(admin):
     assert "4.2.5" in admin("show overview")
     assert "Queues and streams created" in admin("show churn")
     assert "@" in admin("list nodes")
-    assert admin.lists("feature_flags", "stream_queue", "enabled")
+    assert admin.lists("feature_flags", "stream_queue", "enabled,")
     assert admin.lists("vhosts", admin.vhost)
 
 

@@ -28,6 +28,8 @@ pub struct Connection {
     inbox: Inbox,
     out: Vec<u8>,
     sent_bytes: usize,
+    /// Once the broker has closed the channel, it answers nothing more.
+    is_refused: bool,
     pub(super) frame_max: u32,
     pub(super) server: FieldTable,
 }
@@ -41,6 +43,7 @@ impl Connection {
             inbox: Inbox::new(),
             out: PROTOCOL_HEADER.to_vec(),
             sent_bytes: 0,
+            is_refused: false,
             frame_max: FRAME_MAX,
             server: FieldTable::default(),
         };
@@ -71,6 +74,9 @@ impl Connection {
 
     /// Sends a method and waits for its answer. Deliveries and confirms that come first are passed over.
     pub async fn call(&mut self, method: AMQPClass) -> Result<AMQPClass> {
+        if self.is_refused {
+            return Err(self.fault(Fault::Lost(io::ErrorKind::NotConnected.into())));
+        }
         self.send(&method)?;
         let asked = MethodId::from(&method);
         // The answer to each method that we send has the next number.
@@ -162,7 +168,10 @@ impl Connection {
 
     /// The next event that has already arrived.
     pub fn next_event(&mut self) -> Result<Option<Event>> {
-        self.inbox.next_event().map_err(|fault| self.fault(fault))
+        self.inbox.next_event().map_err(|fault| {
+            self.is_refused |= matches!(fault, Fault::Refused { .. });
+            self.fault(fault)
+        })
     }
 
     pub fn message(&self) -> &Message {

@@ -156,7 +156,7 @@ impl Target {
     }
 
     async fn close(mut self) -> Outcome {
-        // After a refusal the channel is closed, and would never answer.
+        // A target that owes confirms may be stalled, and nothing depends on its answer.
         if self.confirms.open() > 0 {
             return Ok(());
         }

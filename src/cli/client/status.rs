@@ -62,7 +62,9 @@ fn show(remote: &mut Remote, problems: &[String]) -> Outcome {
         ("Messages", format!("{ready} ready, {unacked} unacked")),
         ("Per second", format!("{} in, {} out, {} acked", rate("publish"), rate("deliver_get"), rate("ack"))),
     ];
-    if let Some(node) = output::items(&nodes).iter().find(|node| node["name"] == overview["node"]) {
+    if let Some(node) =
+        output::items(&nodes).iter().find(|node| node["name"] == overview["node"] && node["uptime"].is_u64())
+    {
         facts.extend(resources(node));
     }
     output::facts(&facts)
