@@ -66,7 +66,7 @@ def test_messages_arrive_in_order_with_their_properties(cli, source, target):
     assert cli.json(*source.move) == {"moved": 0, "remaining": 0}
     arrived = take_all(target.conn, "q")
     assert bodies(arrived) == texts
-    assert all(each.properties == {"delivery_mode": 2, **properties} for each in arrived)
+    assert all(each.props == {"delivery_mode": 2, **properties} for each in arrived)
 
 
 @pytest.mark.long
