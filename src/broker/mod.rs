@@ -139,7 +139,12 @@ impl Broker {
             info!("started TLS (SSL) listener on {}", each.address);
             amqp.clone().serve(each, tls.clone())
         });
-        let http_addresses = spawn_each("HTTP", http_listeners, &mut listeners, |each| http.clone().serve(each));
+        let http_addresses = spawn_each("HTTP", http_listeners, &mut listeners, |each| http.clone().serve(each, None));
+        for (protocol, addresses) in
+            [("amqp", &amqp_addresses), ("amqp/ssl", &tls_addresses), ("http", &http_addresses)]
+        {
+            addresses.iter().for_each(|address| http.announce(protocol, *address));
+        }
         Ok(Self { listeners, stopping, node, tls, amqp_addresses, tls_addresses, http_addresses, temporary })
     }
 

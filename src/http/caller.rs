@@ -1,40 +1,139 @@
-//! Who makes a request.
+//! Who makes a request, and what they may reach.
+//!
+//! A handler takes [`Caller`], or one of the types that also demand a tag. Tags mean what they do in RabbitMQ.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use tracing::warn;
 
 use super::api::Api;
 use super::error::{Error, Result};
-use crate::access::Credentials;
+use crate::access::{Credentials, LoginError};
+use crate::engine::access::Rights;
+use crate::engine::{Engine, VhostKey};
 
 /// Where a request comes from.
 #[derive(Clone, Copy)]
-pub struct Client(pub SocketAddr);
+pub struct Client {
+    pub address: SocketAddr,
+    pub local_address: SocketAddr,
+}
 
-/// A user who has given the right password.
-pub struct Caller;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tag {
+    Management,
+    Policymaker,
+    Monitoring,
+    Administrator,
+}
+
+impl Tag {
+    /// The tags that include this one.
+    fn given_by(self) -> &'static [&'static str] {
+        match self {
+            Self::Management => &["management", "policymaker", "monitoring", "administrator"],
+            Self::Policymaker => &["policymaker", "administrator"],
+            Self::Monitoring => &["monitoring", "administrator"],
+            Self::Administrator => &["administrator"],
+        }
+    }
+}
+
+/// A user who has given the right password, and may use the API.
+#[derive(Clone)]
+pub struct Caller {
+    pub name: String,
+    pub tags: Vec<String>,
+    pub client: Client,
+}
+
+impl Caller {
+    pub fn is(&self, tag: Tag) -> bool {
+        self.tags.iter().any(|own| tag.given_by().contains(&own.as_str()))
+    }
+
+    pub fn require(&self, tag: Tag) -> Result<()> {
+        if self.is(tag) { Ok(()) } else { Err(Error::not_authorised(format_args!("Not {} user", tag.given_by()[0]))) }
+    }
+
+    /// The virtual host that is named, or all that the caller has a permission in. One who has the
+    /// tag `everywhere` needs no permission.
+    pub fn vhosts(&self, engine: &Engine, named: Option<&str>, everywhere: Tag) -> Result<Vec<VhostKey>> {
+        let reaches = |key: &VhostKey| {
+            self.is(everywhere)
+                || engine
+                    .vhost_settings(*key)
+                    .is_some_and(|(_, settings)| settings.permissions.contains_key(&self.name))
+        };
+        let Some(name) = named else { return Ok(engine.vhost_keys().filter(reaches).collect()) };
+        let refused = || Error::not_authorised("User not authorised to access virtual host");
+        Ok(vec![Some(engine.vhost_called(name)?).filter(reaches).ok_or_else(refused)?])
+    }
+
+    pub fn enter(&self, engine: &Engine, vhost: &str) -> Result<VhostKey> {
+        Ok(self.vhosts(engine, Some(vhost), Tag::Administrator)?[0])
+    }
+
+    /// For what an AMQP client could do as well. No tag stands in for a permission here.
+    pub fn act_in(&self, engine: &Engine, vhost: &str) -> Result<(VhostKey, Arc<Rights>)> {
+        let key = self.enter(engine, vhost)?;
+        Ok((key, engine.rights(&self.name, key)))
+    }
+}
 
 impl FromRequestParts<Api> for Caller {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
         let refused = || Error::new(StatusCode::UNAUTHORIZED, "not_authorized", "Not_Authorized");
-        let (credentials, Client(address)) = credentials(parts).zip(parts.extensions.get()).ok_or_else(refused)?;
-        api.access.authenticate(&credentials, address.ip()).await.map_err(|_| refused())?;
-        Ok(Self)
+        let (credentials, &client) = credentials(parts).zip(parts.extensions.get::<Client>()).ok_or_else(refused)?;
+        let tags = api.access.authenticate(&credentials, client.address.ip()).await.map_err(|cause| {
+            if cause == LoginError::Stopping {
+                return Error::unavailable(cause);
+            }
+            warn!(peer = %client.address, user = ?credentials.user, "HTTP login refused: {cause}");
+            refused()
+        })?;
+        let caller = Self { name: credentials.user, tags, client };
+        caller.require(Tag::Management)?;
+        Ok(caller)
     }
 }
 
 fn credentials(parts: &Parts) -> Option<Credentials> {
     let (scheme, encoded) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let decoded = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    let colon = decoded.iter().position(|byte| *byte == b':')?;
-    Some(Credentials {
-        user: str::from_utf8(&decoded[..colon]).ok()?.to_owned(),
-        password: decoded[colon + 1..].to_vec(),
-    })
+    let colon = decoded.iter().position(|byte| *byte == b':').filter(|length| *length <= 255)?;
+    let user = str::from_utf8(&decoded[..colon]).ok()?.to_owned();
+    Some(Credentials { user, password: decoded[colon + 1..].to_vec() })
+}
+
+async fn tagged(parts: &mut Parts, api: &Api, tag: Tag) -> Result<Caller> {
+    let caller = Caller::from_request_parts(parts, api).await?;
+    caller.require(tag).map(|()| caller)
+}
+
+pub struct Administrator(pub Caller);
+
+impl FromRequestParts<Api> for Administrator {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
+        tagged(parts, api, Tag::Administrator).await.map(Self)
+    }
+}
+
+pub struct Policymaker(pub Caller);
+
+impl FromRequestParts<Api> for Policymaker {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self> {
+        tagged(parts, api, Tag::Policymaker).await.map(Self)
+    }
 }

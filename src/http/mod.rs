@@ -1,35 +1,47 @@
-//! The HTTP interface: the management API and a health check.
+//! The HTTP interface: the management API, metrics, the web page and a health check.
 
 mod api;
+mod body;
+mod browsers;
 mod caller;
+mod entries;
 mod error;
 mod fields;
+mod listing;
+mod message;
 pub mod metrics;
+mod object;
+mod rates;
 mod tables;
+mod walk;
 mod web;
 
+use std::io;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Extension, Json, Router};
+use axum::http::{Request, Uri};
+use axum::{Router, middleware};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tracing::debug;
 
-use self::api::Api;
+pub use self::api::definitions::{ImportError, import};
+use self::api::{Api, Endpoint};
 use self::caller::Client;
 use crate::access::Access;
-use crate::net::{Listener, Stopping};
+use crate::net::{self, Listener, Stopping};
 use crate::node::Handle;
+use crate::tls::Tls;
 
 /// For a request's head to arrive. It also ends a connection that is idle for as long.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,28 +50,36 @@ const MAX_HEAD_BYTES: usize = 32 * 1024;
 /// What all HTTP connections share.
 #[derive(Clone)]
 pub struct Server {
+    api: Api,
     router: Router,
     seats: Arc<Semaphore>,
     stopping: Stopping,
 }
 
 impl Server {
+    /// Must be called inside a runtime.
     pub fn new(node: Handle, access: Access, max_connections: usize, stopping: Stopping) -> Self {
-        let router = Router::new()
-            .route("/healthz", get(health))
-            .with_state(node.clone())
+        let api = Api::new(node.clone(), access);
+        tokio::spawn(api.rates.clone().keep_sampling(node));
+        let router = api::routes(api.clone())
             .merge(web::router())
-            .merge(metrics::router_with_login(Api { node: node.clone(), access: access.clone() }))
-            .merge(api::routes(Api { node, access }));
-        Self { router, seats: Arc::new(Semaphore::new(max_connections)), stopping }
+            .merge(metrics::router_with_login(api.clone()))
+            .layer(middleware::from_fn(browsers::guard));
+        Self { api, router, seats: Arc::new(Semaphore::new(max_connections)), stopping }
     }
 
-    pub async fn serve(self, listener: Listener) {
+    /// Tells the overview and the health checks of a listener. `protocol` is RabbitMQ's name for it:
+    /// `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
+    pub fn announce(&self, protocol: &'static str, address: SocketAddr) {
+        self.api.announce(Endpoint { protocol, address, tls: ["amqp/ssl", "https"].contains(&protocol) });
+    }
+
+    pub async fn serve(self, listener: Listener, tls: Option<Tls>) {
         let admit = |stream, client| {
             let seat = self.seats.clone().try_acquire_owned().ok()?;
-            let server = self.clone();
+            let (server, tls) = (self.clone(), tls.clone());
             Some(async move {
-                if let Err(error) = server.converse(stream, client).await {
+                if let Err(error) = server.receive(stream, client, tls).await {
                     debug!(%client, "HTTP connection ended: {error}");
                 }
                 drop(seat);
@@ -68,11 +88,27 @@ impl Server {
         listener.serve(self.stopping.clone(), admit).await;
     }
 
+    async fn receive(self, socket: TcpStream, address: SocketAddr, tls: Option<Tls>) -> io::Result<()> {
+        let client = Client { address, local_address: net::canonical(socket.local_addr()?) };
+        let outcome = match tls {
+            Some(tls) => self.converse(timeout(HEAD_TIMEOUT, tls.accept_http(socket)).await??, client).await,
+            None => self.converse(socket, client).await,
+        };
+        outcome.map_err(io::Error::other)
+    }
+
     // `axum::serve` would wait for a silent client for ever.
-    async fn converse(self, stream: TcpStream, client: SocketAddr) -> hyper::Result<()> {
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin, client: Client) -> hyper::Result<()> {
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-        let service = TowerToHyperService::new(self.router.layer(Extension(Client(client))));
+        let router = TowerToHyperService::new(self.router);
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(client);
+            if let Some(uri) = without_trailing_slash(request.uri()) {
+                *request.uri_mut() = uri;
+            }
+            router.call(request)
+        });
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             outcome = connection.as_mut() => return outcome,
@@ -82,9 +118,8 @@ impl Server {
     }
 }
 
-async fn health(State(node): State<Handle>) -> (StatusCode, Json<Value>) {
-    match node.health() {
-        Ok(()) => (StatusCode::OK, Json(json!({ "status": "ok" }))),
-        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({ "status": "failed", "reason": reason }))),
-    }
+/// RabbitMQ's API ignores one, and some clients send one.
+fn without_trailing_slash(uri: &Uri) -> Option<Uri> {
+    let path = uri.path().strip_suffix('/').filter(|path| path.starts_with("/api/"))?;
+    format!("{path}?{}", uri.query().unwrap_or_default()).parse().ok()
 }

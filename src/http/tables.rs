@@ -1,18 +1,19 @@
-//! AMQP tables and messages as JSON.
+//! AMQP tables as JSON, and back.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use dassie_codec::{Properties, Table};
-use dassie_storage::Body;
-use serde_json::{Map, Value, json};
+use dassie_codec::{ArrayBuf, Field, Table, TableBuf};
+use serde_json::{Map, Value};
 
-use crate::engine::io::Content;
+/// What a frame of the usual size can carry.
+const MAX_TABLE_BYTES: usize = 128 << 10;
+const MAX_KEY_BYTES: usize = 255;
 
 pub fn table_to_json(table: Table<'_>) -> Value {
     table.iter().map(|(key, value)| (String::from_utf8_lossy(key), value_to_json(value))).collect()
 }
 
 fn value_to_json(value: dassie_codec::Value<'_>) -> Value {
-    None.or_else(|| value.as_bool().map(Value::from))
+    (value.as_bool().map(Value::from))
         .or_else(|| value.as_timestamp().map(Value::from))
         .or_else(|| value.as_i64().map(Value::from))
         .or_else(|| value.as_f64().map(Value::from))
@@ -22,51 +23,49 @@ fn value_to_json(value: dassie_codec::Value<'_>) -> Value {
         .unwrap_or_default()
 }
 
-/// The prefix is RabbitMQ's.
-fn bytes_to_json(bytes: &[u8]) -> Value {
-    str::from_utf8(bytes)
-        .map_or_else(|_| format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)).into(), Value::from)
+/// What is not text is marked as RabbitMQ marks it.
+pub fn bytes_to_json(bytes: &[u8]) -> Value {
+    match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => format!("Not UTF-8, base64 is: {}", BASE64_STANDARD.encode(bytes)).into(),
+    }
 }
 
-fn properties_to_json(properties: Properties<'_>) -> Map<String, Value> {
-    let texts = [
-        ("content_type", properties.content_type()),
-        ("content_encoding", properties.content_encoding()),
-        ("correlation_id", properties.correlation_id()),
-        ("reply_to", properties.reply_to()),
-        ("expiration", properties.expiration()),
-        ("message_id", properties.message_id()),
-        ("type", properties.message_type()),
-        ("user_id", properties.user_id()),
-        ("app_id", properties.app_id()),
-        ("cluster_id", properties.cluster_id()),
-    ];
-    let others = [
-        ("delivery_mode", properties.delivery_mode().map(Value::from)),
-        ("priority", properties.priority().map(Value::from)),
-        ("timestamp", properties.timestamp().map(Value::from)),
-        ("headers", Some(properties.headers()).filter(|headers| !headers.is_empty()).map(table_to_json)),
-    ];
-    let all = texts.into_iter().map(|(name, text)| (name, text.map(bytes_to_json))).chain(others);
-    all.filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+pub fn table_from_json(object: &Map<String, Value>) -> Result<TableBuf, String> {
+    let table = encode(object)?;
+    let bytes = table.as_table().as_bytes();
+    if bytes.len() > MAX_TABLE_BYTES {
+        return Err(format!("it is larger than {MAX_TABLE_BYTES} bytes"));
+    }
+    Table::parse(bytes).map_err(|error| error.to_string())?;
+    Ok(table)
 }
 
-/// `behind` is how many messages follow it in its queue.
-pub fn message_to_json(content: &Content, redelivered: bool, behind: u64) -> Value {
-    let message = content.message();
-    let body = if let Body::Inline(body) = message.body { body } else { &[] };
-    let (payload, encoding) = match str::from_utf8(body) {
-        Ok(text) => (text.to_owned(), "string"),
-        Err(_) => (BASE64_STANDARD.encode(body), "base64"),
-    };
-    json!({
-        "payload_bytes": body.len(),
-        "redelivered": redelivered,
-        "exchange": bytes_to_json(message.exchange),
-        "routing_key": bytes_to_json(message.routing_key),
-        "message_count": behind,
-        "properties": properties_to_json(Properties::trusted(message.properties)),
-        "payload": payload,
-        "payload_encoding": encoding,
-    })
+fn encode(object: &Map<String, Value>) -> Result<TableBuf, String> {
+    let mut table = TableBuf::new();
+    for (key, value) in object {
+        if key.len() > MAX_KEY_BYTES {
+            return Err(format!("a key is longer than {MAX_KEY_BYTES} bytes"));
+        }
+        with_field(value, &mut |field| _ = table.push(key, field))?;
+    }
+    Ok(table)
+}
+
+fn with_field(value: &Value, put: &mut dyn FnMut(Field<'_>)) -> Result<(), String> {
+    match value {
+        Value::Null => put(Field::Void),
+        Value::Bool(flag) => put(Field::Bool(*flag)),
+        Value::Number(number) => {
+            put(number.as_i64().map_or_else(|| Field::Double(number.as_f64().unwrap_or_default()), Field::Long));
+        }
+        Value::String(text) => put(Field::Text(text.as_bytes())),
+        Value::Object(object) => put(Field::Table(encode(object)?.as_table())),
+        Value::Array(items) => {
+            let mut array = ArrayBuf::new();
+            items.iter().try_for_each(|item| with_field(item, &mut |field| _ = array.push(field)))?;
+            put(Field::Array(array.as_array()));
+        }
+    }
+    Ok(())
 }

@@ -1,13 +1,47 @@
 //! What the HTTP API asks of the engine: copies of its state, and changes to it.
+//!
+//! Long lists are read as keys first and then a few views at a time, so a view may find its subject gone.
 
+pub mod changes;
+pub mod clients;
 pub mod queues;
+pub mod readings;
+pub mod routes;
 pub mod users;
 
+use std::collections::BTreeMap;
+
 use super::refusal::{Code, Refusal};
+use super::settings::VhostSettings;
 use super::{Engine, VhostKey};
 
+pub use super::bindings::{BindingSpec, Destination, Target};
+pub use super::exchange::ExchangeSpec;
+pub use super::queues::QueueSpec;
+
 impl Engine {
-    fn vhost_called(&self, name: &str) -> Result<VhostKey, Refusal> {
+    pub fn vhost_called(&self, name: &str) -> Result<VhostKey, Refusal> {
         self.vhost_names.get(name).copied().ok_or_else(|| Code::NotFound.because(format_args!("no vhost '{name}'")))
+    }
+
+    pub fn vhost_keys(&self) -> impl Iterator<Item = VhostKey> {
+        self.vhosts.keys()
+    }
+
+    /// With the name of the virtual host.
+    pub fn vhost_settings(&self, key: VhostKey) -> Option<(&str, &VhostSettings)> {
+        self.vhosts.get(key).map(|vhost| (&*vhost.name, &vhost.settings))
+    }
+
+    pub fn remove_vhost(&mut self, name: &str) -> Result<(), Refusal> {
+        self.vhost_called(name).map(|key| self.delete_vhost(key))
+    }
+
+    pub fn parameters(&self) -> &BTreeMap<String, serde_json::Value> {
+        &self.parameters
+    }
+
+    pub fn max_message_bytes(&self) -> usize {
+        self.limits.max_message_bytes
     }
 }

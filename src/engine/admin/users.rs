@@ -35,7 +35,7 @@ impl Engine {
         self.grant_everything(key, name);
     }
 
-    pub(super) fn grant_everything(&mut self, vhost: VhostKey, user: &str) {
+    pub fn grant_everything(&mut self, vhost: VhostKey, user: &str) {
         let all = Pattern::try_from(".*".to_owned()).expect("this pattern is valid");
         self.set_permission(vhost, user, Some(Permission { configure: all.clone(), write: all.clone(), read: all }));
     }

@@ -1,26 +1,178 @@
 //! RabbitMQ's management API, and Dassie's additions to it.
 
+mod backup;
+mod bindings;
+mod clients;
+pub mod definitions;
+mod exchanges;
+mod health;
+mod messages;
+mod overview;
+mod policies;
 mod queues;
+mod router;
+mod session;
+mod totals;
+mod users;
+mod vhosts;
 
-use axum::Router;
-use axum::routing::{delete, get, post, put};
+use std::net::SocketAddr;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Instant;
 
+use axum::extract::{FromRequestParts, Path};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde_json::Value;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+pub use self::router::routes;
+use super::body::Budget;
+use super::caller::{Caller, Tag};
+use super::error::{Error, Result};
+use super::fields::Fields;
+use super::rates::Rates;
+use super::walk::Walk;
 use crate::access::Access;
+use crate::engine::Engine;
+use crate::engine::admin::changes::Change;
+use crate::engine::settings::VhostSettings;
 use crate::node::Handle;
 
-#[derive(Clone)]
-pub struct Api {
-    pub node: Handle,
-    pub access: Access,
+/// Lists longer than this are put in order one at a time, which bounds the memory that takes.
+const LONG_LIST: usize = 5000;
+
+/// A listening socket. The protocol is named as RabbitMQ names it.
+#[derive(Clone, Copy)]
+pub struct Endpoint {
+    pub protocol: &'static str,
+    pub address: SocketAddr,
+    pub tls: bool,
 }
 
-pub fn routes(api: Api) -> Router {
-    Router::new()
-        .route("/api/queues/{vhost}/{name}", get(queues::show))
-        .route("/api/queues/{vhost}/{name}/contents", delete(queues::purge))
-        .route("/api/queues/{vhost}/{name}/peek", get(queues::peek))
-        .route("/api/queues/{vhost}/{name}/redrive", post(queues::redrive))
-        .route("/api/queues/{vhost}/{name}/pause", put(queues::set_paused::<true>))
-        .route("/api/queues/{vhost}/{name}/resume", put(queues::set_paused::<false>))
-        .with_state(api)
+#[derive(Clone)]
+pub struct Api(Arc<Shared>);
+
+pub struct Shared {
+    pub node: Handle,
+    pub access: Access,
+    pub rates: Rates,
+    node_name: String,
+    started_at: Instant,
+    endpoints: Mutex<Vec<Endpoint>>,
+    bodies: Budget,
+    sorting: Semaphore,
+    importing: Semaphore,
+    backing_up: Arc<Semaphore>,
+}
+
+impl Deref for Api {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Api {
+    pub fn new(node: Handle, access: Access) -> Self {
+        backup::remove_leftovers(&node);
+        Self(Arc::new(Shared {
+            access,
+            rates: Rates::default(),
+            node_name: format!("dassie@{}", rustix::system::uname().nodename().to_string_lossy()),
+            started_at: Instant::now(),
+            endpoints: Mutex::default(),
+            bodies: Budget::new(node.intake_bytes()),
+            sorting: Semaphore::new(1),
+            importing: Semaphore::new(1),
+            backing_up: Arc::new(Semaphore::new(1)),
+            node,
+        }))
+    }
+
+    pub fn announce(&self, endpoint: Endpoint) {
+        self.endpoints.lock().unwrap_or_else(PoisonError::into_inner).push(endpoint);
+    }
+
+    fn endpoints(&self) -> Vec<Endpoint> {
+        self.endpoints.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub async fn turn_to_sort(&self, count: usize) -> Option<SemaphorePermit<'_>> {
+        if count > LONG_LIST { self.sorting.acquire().await.ok() } else { None }
+    }
+
+    /// The answer comes once all that `question` saw or changed is durable.
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Engine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.node.call(question).await?
+    }
+
+    async fn apply(&self, change: Change) -> Result<StatusCode> {
+        self.ask(move |engine| Ok(created_or_not(engine.apply(&change)?))).await
+    }
+
+    /// What `entries` finds in each virtual host that the caller reaches, and that has the route's other names.
+    async fn settings(
+        &self,
+        caller: Caller,
+        route: &Route,
+        everywhere: Tag,
+        entries: fn(&str, &VhostSettings) -> Vec<Value>,
+    ) -> Result<Vec<Value>> {
+        let named = route.vhost().map(str::to_owned);
+        let vhosts = self.ask(move |engine| caller.vhosts(engine, named.as_deref(), everywhere)).await?;
+        let look =
+            move |engine: &Engine, key| engine.vhost_settings(key).map(|(name, settings)| entries(name, settings));
+        let found = Walk::new(&self.node, vhosts, look).collect().await?.into_iter().flatten();
+        Ok(found.filter(|entry| route.0.iter().all(|(key, name)| entry[key] == **name)).collect())
+    }
+}
+
+fn created_or_not(created: bool) -> StatusCode {
+    if created { StatusCode::CREATED } else { StatusCode::NO_CONTENT }
+}
+
+fn deleted(existed: bool) -> Result<StatusCode> {
+    existed.then_some(StatusCode::NO_CONTENT).ok_or_else(Error::not_found)
+}
+
+/// The names in a request's path. Each is called what it is in the JSON of its object.
+#[derive(Clone, Default)]
+struct Route(Vec<(String, String)>);
+
+impl Route {
+    fn find(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(each, _)| each == key).map(|(_, name)| name.as_str())
+    }
+
+    fn get(&self, key: &str) -> &str {
+        self.find(key).unwrap_or_default()
+    }
+
+    fn vhost(&self) -> Option<&str> {
+        self.find("vhost")
+    }
+
+    /// A path cannot hold the default exchange's empty name.
+    fn exchange(&self, key: &str) -> &str {
+        Some(self.get(key)).filter(|name| *name != "amq.default").unwrap_or_default()
+    }
+
+    /// A request's body, with these names in place of any that it has.
+    fn complete(&self, body: Fields) -> Fields {
+        self.0.iter().fold(body, |body, (key, name)| body.with(key, name.as_str()))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Route {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        Path::from_request_parts(parts, state).await.map(|Path(names)| Self(names)).map_err(Error::bad_request)
+    }
 }

@@ -1,101 +1,179 @@
-//! The routes under `/api/queues`.
+//! Queues.
+
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Json;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::StatusCode;
-use bytes::Bytes;
+use axum::response::Response;
+use dassie_codec::Table;
 use serde_json::{Value, json};
 
-use super::Api;
-use crate::engine::counters::Event;
-use crate::engine::job::Redrive;
-use crate::engine::refusal::Refusal;
+use super::{Api, Route, clients, created_or_not};
+use crate::engine::access::{Right, Rights};
+use crate::engine::admin::changes::{Change, LocalChange};
+use crate::engine::admin::queues::{QueueView, StoredOffset};
+use crate::engine::admin::readings::{Stat, Subject};
 use crate::engine::{Engine, QueueKey};
-use crate::http::caller::Caller;
+use crate::http::caller::{Caller, Tag};
+use crate::http::entries;
 use crate::http::error::{Error, Result};
 use crate::http::fields::{Fields, Parameters};
-use crate::http::tables::{message_to_json, table_to_json};
+use crate::http::listing::{Listed, Listing};
+use crate::http::object::Object;
+use crate::http::rates::{DELIVERING, DEPTH};
+use crate::http::tables::table_to_json;
 
-type Name = Path<(String, String)>;
+impl Listed for QueueView {
+    type Key = QueueKey;
 
-async fn with_queue<T: Send + 'static>(
-    api: &Api,
-    (vhost, name): (String, String),
-    act: impl FnOnce(&mut Engine, QueueKey) -> Result<T, Refusal> + Send + 'static,
-) -> Result<T> {
-    Ok(api.node.call(move |engine| engine.find_queue(&vhost, &name).and_then(|key| act(engine, key))).await??)
-}
-
-pub async fn show(State(api): State<Api>, _: Caller, Path(name): Name) -> Result<Json<Value>> {
-    let queue = with_queue(&api, name, |engine, key| Ok(engine.view_queue(key))).await?;
-    let mut reply = json!({
-        "name": *queue.name,
-        "vhost": queue.vhost,
-        "type": queue.kind,
-        "state": "running",
-        "durable": queue.durable,
-        "auto_delete": queue.auto_delete,
-        "exclusive": queue.exclusive,
-        "arguments": table_to_json(queue.arguments.as_table()),
-        "paused": queue.paused,
-        "consumers": queue.consumers,
-        "messages": queue.ready.count + queue.unacked.count + queue.delayed,
-        "messages_ready": queue.ready.count,
-        "messages_unacknowledged": queue.unacked.count,
-        "messages_delayed": queue.delayed,
-        "messages_held": queue.held,
-        "message_bytes": queue.ready.bytes + queue.unacked.bytes,
-        "message_bytes_ready": queue.ready.bytes,
-        "message_bytes_unacknowledged": queue.unacked.bytes,
-        "dead_letters_dropped": queue.counters[Event::DroppedDead],
-        "duplicates_dropped": queue.counters[Event::DroppedDuplicate],
-    });
-    if let Some(offsets) = queue.offsets {
-        let entry = |(tag, offset, lag): &(std::sync::Arc<str>, _, _)| json!({ "consumer_tag": **tag, "offset": offset, "lag": lag });
-        reply["stream_offsets"] = offsets.iter().map(entry).collect();
+    fn view(engine: &Engine, key: &QueueKey) -> Option<Self> {
+        engine.view_queue(*key)
     }
-    Ok(Json(reply))
+
+    fn title(&self) -> (&str, String) {
+        (&self.vhost, self.name.to_string())
+    }
+
+    fn describe(&self, api: &Api, object: &mut Object<'_>) {
+        let node = &api.node_name;
+        object
+            .put("name", &*self.name)
+            .put("vhost", &self.vhost)
+            .put("type", self.kind)
+            .put("node", node)
+            .put("state", "running")
+            .put("paused", self.paused)
+            .put("durable", self.durable)
+            .put("auto_delete", self.auto_delete)
+            .put("exclusive", self.exclusive)
+            .put_with("arguments", || table_to_json(self.arguments.as_table()))
+            .put("policy", &self.policy)
+            .put("operator_policy", &self.operator_policy)
+            .put("effective_policy_definition", &self.definition)
+            .put("consumers", self.consumers)
+            .put("consumer_capacity", f64::from(self.has_credit))
+            .put("consumer_utilisation", f64::from(self.has_credit))
+            .put("exclusive_consumer_tag", self.exclusive_consumer.as_deref())
+            .put("single_active_consumer_tag", self.active_consumer.as_deref());
+        if let Some(limit) = self.delivery_limit {
+            object.put("delivery_limit", limit);
+        }
+        if self.kind != "classic" {
+            object.put("leader", node).put("members", [node]).put("online", [node]);
+        }
+        describe_contents(self, api, object);
+    }
 }
 
-pub async fn purge(State(api): State<Api>, _: Caller, Path(name): Name) -> Result<StatusCode> {
-    with_queue(&api, name, |engine, key| engine.purge(key)).await?;
-    Ok(StatusCode::NO_CONTENT)
+fn describe_contents(queue: &QueueView, api: &Api, object: &mut Object<'_>) {
+    let subject = Subject::Queue(queue.key);
+    let figures = api.rates.figures(subject, queue.reading);
+    if object.wants("messages") {
+        object.merge(figures.to_json(DEPTH));
+    }
+    let stats = || figures.to_json(&[&[("publish", Stat::Publish)], DELIVERING].concat()).into();
+    object
+        .put_with("message_stats", stats)
+        .put("messages_delayed", queue.delayed)
+        .put("messages_held", queue.held)
+        .put("message_bytes", queue.ready.bytes + queue.unacked.bytes)
+        .put("message_bytes_ready", queue.ready.bytes)
+        .put("message_bytes_unacknowledged", queue.unacked.bytes)
+        .put("dead_letters_dropped", queue.dead_letters_dropped)
+        .put("duplicates_dropped", queue.duplicates_dropped)
+        .put("memory", queue.memory_bytes)
+        .put("head_message_timestamp", queue.head_timestamp);
+    let last_used = UNIX_EPOCH + Duration::from_millis(queue.last_used.0);
+    if let Some(since) = api.rates.idle_since(subject, queue.reading, last_used) {
+        object.put_with("idle_since", || humantime::format_rfc3339_millis(since).to_string().into());
+    }
+    if let Some(offsets) = &queue.offsets {
+        let entry =
+            |each: &StoredOffset| json!({ "consumer_tag": *each.consumer_tag, "offset": each.offset, "lag": each.lag });
+        object.put_with("stream_offsets", || offsets.iter().map(entry).collect());
+    }
 }
 
-pub async fn set_paused<const PAUSED: bool>(State(api): State<Api>, _: Caller, Path(name): Name) -> Result<StatusCode> {
-    with_queue(&api, name, |engine, key| {
-        engine.set_paused(key, PAUSED);
+pub async fn list(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Response> {
+    let keys =
+        api.ask(move |engine| Ok(engine.queues_in(&caller.vhosts(engine, route.vhost(), Tag::Administrator)?)));
+    listing.of::<QueueView>(&api, keys.await?).await
+}
+
+pub async fn show(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Json<Value>> {
+    let look = move |engine: &mut Engine| {
+        let key = engine.find_queue(caller.enter(engine, route.get("vhost"))?, route.get("name"))?;
+        Ok((engine.view_queue(key).ok_or_else(Error::not_found)?, engine.consumers_of(key)))
+    };
+    let (queue, consumers) = api.ask(look).await?;
+    let consumers = clients::consumer_details(&api, consumers).await?;
+    Ok(Json(listing.columns.build(|object| queue.describe(&api, object.put_with("consumer_details", || consumers)))))
+}
+
+/// As over AMQP, whoever makes messages flow on to another exchange must be able to read them here and write them there.
+pub fn authorize_declaration(
+    rights: &Rights,
+    what: &str,
+    name: &str,
+    arguments: Table<'_>,
+    onward: &str,
+) -> Result<()> {
+    rights.require(Right::Configure, what, name)?;
+    if let Some(exchange) = arguments.get(onward).and_then(|value| value.as_str()) {
+        rights.require(Right::Read, what, name)?;
+        rights.require(Right::Write, "exchange", exchange)?;
+    }
+    Ok(())
+}
+
+pub async fn declare(State(api): State<Api>, caller: Caller, route: Route, body: Fields) -> Result<StatusCode> {
+    let spec = entries::queue(&route.complete(body), false)?;
+    api.ask(move |engine| {
+        let (_, rights) = caller.act_in(engine, route.get("vhost"))?;
+        authorize_declaration(&rights, "queue", &spec.name, spec.arguments.as_table(), "x-dead-letter-exchange")?;
+        Ok(created_or_not(engine.apply(&Change::In(route.get("vhost").to_owned(), LocalChange::Queue(spec)))?))
+    })
+    .await
+}
+
+/// The route's queue, if the caller has this right to it and it is no connection's own.
+pub fn authorized_queue(engine: &Engine, caller: &Caller, route: &Route, right: Right) -> Result<QueueKey> {
+    let (vhost, rights) = caller.act_in(engine, route.get("vhost"))?;
+    rights.require(right, "queue", route.get("name"))?;
+    Ok(engine.find_shared_queue(vhost, route.get("name"))?)
+}
+
+pub async fn delete(
+    State(api): State<Api>,
+    caller: Caller,
+    route: Route,
+    Parameters(query): Parameters,
+) -> Result<StatusCode> {
+    let (if_unused, if_empty) = (query.is_set("if-unused")?, query.is_set("if-empty")?);
+    api.ask(move |engine| {
+        engine.remove_queue(authorized_queue(engine, &caller, &route, Right::Configure)?, if_unused, if_empty)?;
         Ok(StatusCode::NO_CONTENT)
     })
     .await
 }
 
-pub async fn peek(
-    State(api): State<Api>,
-    _: Caller,
-    Path(name): Name,
-    Parameters(query): Parameters,
-) -> Result<Json<Value>> {
-    let count = query.count("count")?.unwrap_or(1) as usize;
-    let queue = with_queue(&api, name.clone(), |engine, key| Ok(engine.view_queue(key))).await?;
-    let start = move |engine: &mut Engine| engine.find_queue(&name.0, &name.1).map(|key| engine.start_peek(key, count));
-    let peeked = api.node.job(start).await??.peeked;
-    let total = queue.ready.count + queue.delayed + queue.held;
-    let messages = peeked
-        .iter()
-        .zip(1..)
-        .map(|(each, number)| message_to_json(&each.content, each.redelivered, total.saturating_sub(number)));
-    Ok(Json(messages.collect()))
+pub async fn purge(State(api): State<Api>, caller: Caller, route: Route) -> Result<StatusCode> {
+    api.ask(move |engine| {
+        engine.purge(authorized_queue(engine, &caller, &route, Right::Read)?)?;
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await
 }
 
-pub async fn redrive(State(api): State<Api>, _: Caller, Path((vhost, name)): Name, body: Bytes) -> Result<Json<Value>> {
-    let body = Fields::parse(&body)?;
-    let text = |key| Ok::<_, Error>(body.text(key)?.map(str::to_owned));
-    let (count, per_second) = (body.count("count")?, body.positive("rate")?);
-    let redrive = Redrive { count, per_second, to: text("to")?, reason: text("reason")?, from: text("from")? };
-    let start = move |engine: &mut Engine| {
-        let key = engine.find_queue(&vhost, &name)?;
-        engine.start_redrive(key, redrive).map_err(|refusal| Error::bad_request(refusal.text))
-    };
-    Ok(Json(json!({ "moved": api.node.job(start).await??.moved })))
+pub async fn set_paused<const PAUSED: bool>(
+    State(api): State<Api>,
+    caller: Caller,
+    route: Route,
+) -> Result<StatusCode> {
+    api.ask(move |engine| {
+        engine.set_paused(authorized_queue(engine, &caller, &route, Right::Configure)?, PAUSED);
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await
 }

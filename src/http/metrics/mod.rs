@@ -1,7 +1,7 @@
 //! `GET /metrics`, for Prometheus. Names that begin with `rabbitmq_` mean what they do in RabbitMQ.
 
 mod exposition;
-mod process;
+pub(super) mod process;
 mod series;
 mod snapshot;
 

@@ -1,0 +1,237 @@
+//! Connections, channels and consumers.
+
+use std::net::SocketAddr;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use super::{Api, Route};
+use crate::engine::admin::clients::{ChannelView, ConnectionView, ConsumerView};
+use crate::engine::admin::readings::Subject;
+use crate::engine::{ChannelKey, ConnectionKey, ConsumerKey, Engine};
+use crate::http::caller::{Caller, Tag};
+use crate::http::error::{Error, Result};
+use crate::http::listing::{Listed, Listing};
+use crate::http::object::{Columns, Object};
+use crate::http::rates::{CONFIRMING, DELIVERING, PUBLISHING};
+use crate::http::tables::table_to_json;
+use crate::http::walk::Walk;
+
+fn connection_name(address: SocketAddr, local_address: SocketAddr) -> String {
+    format!("{address} -> {local_address}")
+}
+
+fn addresses_in(name: &str) -> Option<(SocketAddr, SocketAddr)> {
+    let (address, local_address) = name.split_once(" -> ")?;
+    address.parse().ok().zip(local_address.parse().ok())
+}
+
+fn state(blocked: bool) -> &'static str {
+    if blocked { "blocked" } else { "running" }
+}
+
+impl Listed for ConnectionView {
+    type Key = ConnectionKey;
+
+    fn view(engine: &Engine, key: &ConnectionKey) -> Option<Self> {
+        engine.view_connection(*key)
+    }
+
+    fn title(&self) -> (&str, String) {
+        (&self.peer.vhost, connection_name(self.peer.address, self.peer.local_address))
+    }
+
+    fn describe(&self, api: &Api, object: &mut Object<'_>) {
+        let (peer, properties) = (&self.peer, self.peer.client_properties.as_table());
+        object
+            .put("name", self.title().1)
+            .put("vhost", &peer.vhost)
+            .put("user", &peer.user)
+            .put("node", &api.node_name)
+            .put("type", "network")
+            .put("protocol", "AMQP 0-9-1")
+            .put("state", state(self.blocked))
+            .put("connected_at", self.opened_at.0)
+            .put("host", peer.local_address.ip())
+            .put("port", peer.local_address.port())
+            .put("peer_host", peer.address.ip())
+            .put("peer_port", peer.address.port())
+            .put("auth_mechanism", &peer.mechanism)
+            .put("ssl", peer.tls.is_some())
+            .put("ssl_protocol", &peer.tls)
+            .put("channels", self.channels)
+            .put("channel_max", peer.channel_max)
+            .put("frame_max", peer.frame_max)
+            .put("timeout", peer.heartbeat_seconds)
+            .put_with("client_properties", || table_to_json(properties));
+        if let Some(name) = properties.get("connection_name").and_then(|name| name.as_str()) {
+            object.put("user_provided_name", name);
+        }
+    }
+}
+
+impl Listed for ChannelView {
+    type Key = ChannelKey;
+
+    fn view(engine: &Engine, key: &ChannelKey) -> Option<Self> {
+        engine.view_channel(*key)
+    }
+
+    fn title(&self) -> (&str, String) {
+        let name = &self.name;
+        (&name.vhost, format!("{} ({})", connection_name(name.address, name.local_address), name.number))
+    }
+
+    fn describe(&self, api: &Api, object: &mut Object<'_>) {
+        let (name, figures) = (&self.name, api.rates.figures(Subject::Channel(self.key), self.reading));
+        let connection = || {
+            let title = connection_name(name.address, name.local_address);
+            json!({ "name": title, "peer_host": name.address.ip(), "peer_port": name.address.port() })
+        };
+        object
+            .put("name", self.title().1)
+            .put("number", name.number)
+            .put("vhost", &name.vhost)
+            .put("user", &name.user)
+            .put("node", &api.node_name)
+            .put_with("connection_details", connection)
+            .put("state", state(self.blocked))
+            .put("confirm", self.confirms)
+            .put("transactional", self.transactional)
+            .put("consumer_count", self.consumers)
+            .put("prefetch_count", self.prefetch)
+            .put("global_prefetch_count", self.global_prefetch)
+            .put("messages_unacknowledged", self.unacked)
+            // A channel is done with a publish when it takes it: the confirm waits among the connection's output.
+            .put("messages_unconfirmed", 0)
+            .put_with("message_stats", || figures.to_json(&[PUBLISHING, CONFIRMING, DELIVERING].concat()).into());
+    }
+}
+
+impl Listed for ConsumerView {
+    type Key = ConsumerKey;
+
+    fn view(engine: &Engine, key: &ConsumerKey) -> Option<Self> {
+        engine.view_consumer(*key)
+    }
+
+    fn title(&self) -> (&str, String) {
+        (&self.channel.vhost, format!("{}\0{}", self.queue, self.tag))
+    }
+
+    fn describe(&self, api: &Api, object: &mut Object<'_>) {
+        let channel = &self.channel;
+        let details = || {
+            let connection = connection_name(channel.address, channel.local_address);
+            json!({
+                "name": format!("{connection} ({})", channel.number),
+                "connection_name": connection,
+                "number": channel.number,
+                "node": api.node_name,
+                "user": channel.user,
+                "peer_host": channel.address.ip(),
+                "peer_port": channel.address.port(),
+            })
+        };
+        let status = self.is_chosen.map_or("up", |chosen| if chosen { "single_active" } else { "waiting" });
+        object
+            .put("consumer_tag", &*self.tag)
+            .put_with("queue", || json!({ "name": *self.queue, "vhost": channel.vhost }))
+            .put_with("channel_details", details)
+            .put_with("arguments", || table_to_json(self.arguments.as_table()))
+            .put("ack_required", !self.no_ack)
+            .put("exclusive", self.exclusive)
+            .put("prefetch_count", self.prefetch)
+            .put("consumer_timeout", self.timeout.unwrap_or(0))
+            .put("active", self.is_chosen != Some(false))
+            .put("activity_status", status);
+    }
+}
+
+/// The connections that the route names. Without the tag `anyones` the caller reaches only their own.
+fn reach(engine: &Engine, caller: &Caller, route: &Route, anyones: Tag) -> Result<Vec<ConnectionKey>> {
+    if let Some(vhost) = route.vhost() {
+        caller.enter(engine, vhost)?;
+    }
+    let addresses = route.find("name").map(|name| addresses_in(name).ok_or_else(Error::not_found)).transpose()?;
+    let named = |user: Option<&str>| {
+        engine.connections_where(|peer| {
+            addresses.is_none_or(|addresses| addresses == (peer.address, peer.local_address))
+                && route.vhost().is_none_or(|vhost| vhost == peer.vhost)
+                && user.is_none_or(|user| user == peer.user)
+        })
+    };
+    if route.find("user").is_some_and(|user| user != caller.name) {
+        caller.require(anyones)?;
+    }
+    let found = named(route.find("user").or((!caller.is(anyones)).then_some(&caller.name)));
+    if addresses.is_some() && found.is_empty() {
+        let refused = Error::not_authorised("User not authorised to access object");
+        return Err(if named(None).is_empty() { Error::not_found() } else { refused });
+    }
+    Ok(found)
+}
+
+pub async fn connections(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Response> {
+    let keys = api.node.peek(move |engine| reach(engine, &caller, &route, Tag::Monitoring)).await??;
+    listing.of::<ConnectionView>(&api, keys).await
+}
+
+pub async fn connection(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Json<Value>> {
+    let look = move |engine: &Engine| {
+        let keys = reach(engine, &caller, &route, Tag::Monitoring)?;
+        keys.into_iter().find_map(|key| engine.view_connection(key)).ok_or_else(Error::not_found)
+    };
+    let connection = api.node.peek(look).await??;
+    Ok(Json(listing.columns.build(|object| connection.describe(&api, object))))
+}
+
+pub async fn close(State(api): State<Api>, caller: Caller, route: Route, headers: HeaderMap) -> Result<StatusCode> {
+    let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()).into_owned());
+    let reason = reason.unwrap_or_else(|| "Closed via management plugin".to_owned());
+    api.ask(move |engine| {
+        reach(engine, &caller, &route, Tag::Administrator)?
+            .into_iter()
+            .for_each(|key| engine.force_close(key, &reason));
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await
+}
+
+pub async fn channels(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Response> {
+    let look =
+        move |engine: &Engine| reach(engine, &caller, &route, Tag::Monitoring).map(|keys| engine.channels_of(&keys));
+    listing.of::<ChannelView>(&api, api.node.peek(look).await??).await
+}
+
+pub async fn channel(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Json<Value>> {
+    let parts = route.get("channel").strip_suffix(')').and_then(|name| name.rsplit_once(" ("));
+    let parts = parts.and_then(|(connection, number)| Some((connection.to_owned(), number.parse().ok()?)));
+    let (connection, number) = parts.ok_or_else(Error::not_found)?;
+    let look = move |engine: &Engine| {
+        let connections = reach(engine, &caller, &Route(vec![("name".to_owned(), connection)]), Tag::Monitoring)?;
+        let channel = connections.into_iter().find_map(|key| engine.view_channel(engine.channel_called(key, number)?));
+        channel.map(|channel| (engine.consumers_on(channel.key), channel)).ok_or_else(Error::not_found)
+    };
+    let (consumers, channel) = api.node.peek(look).await??;
+    let consumers = consumer_details(&api, consumers).await?;
+    Ok(Json(listing.columns.build(|object| channel.describe(&api, object.put_with("consumer_details", || consumers)))))
+}
+
+pub async fn consumers(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Response> {
+    let look = move |engine: &Engine| {
+        caller.vhosts(engine, route.vhost(), Tag::Administrator).map(|keys| engine.consumers_in(&keys))
+    };
+    listing.of::<ConsumerView>(&api, api.node.peek(look).await??).await
+}
+
+pub async fn consumer_details(api: &Api, keys: Vec<ConsumerKey>) -> Result<Value> {
+    let (mut walk, mut details) = (Walk::new(&api.node, keys, Engine::view_consumer), Vec::new());
+    while let Some(views) = walk.next().await? {
+        details.extend(views.iter().map(|view| Columns::default().build(|object| view.describe(api, object))));
+    }
+    Ok(details.into())
+}

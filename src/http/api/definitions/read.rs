@@ -1,0 +1,228 @@
+//! Reading a definitions file into changes, one entry at a time, so that a large file is never one tree in memory.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::access::password::Hash;
+use crate::engine::admin::changes::{Change, LocalChange};
+use crate::engine::admin::routes::is_built_in;
+use crate::engine::admin::users::CLUSTER_ID;
+use crate::engine::policy::Tier;
+use crate::http::entries;
+use crate::http::error::{Error, Result};
+use crate::http::fields::{Fields, without_mark};
+
+type Reader = fn(&mut Plan, Fields) -> Result<()>;
+
+/// In the order in which they refer to each other. The flag marks those that are a virtual host's own.
+const SECTIONS: [(&str, bool, Reader); 10] = [
+    ("users", false, Plan::user),
+    ("vhosts", false, |plan, entry| entries::vhost(&entry).map(|change| plan.add(change))),
+    ("permissions", false, |plan, entry| plan.add_local(&entry, entries::permission(&entry)?)),
+    ("topic_permissions", false, |plan, entry| plan.add_local(&entry, entries::topic_permission(&entry)?)),
+    ("global_parameters", false, Plan::global_parameter),
+    ("parameters", true, Plan::parameter),
+    ("policies", true, Plan::policy),
+    ("exchanges", true, Plan::exchange),
+    ("queues", true, |plan, entry| plan.add_local(&entry, LocalChange::Queue(entries::queue(&entry, true)?))),
+    ("bindings", true, Plan::binding),
+];
+/// The other keys that a file may have.
+const HEADINGS: [&str; 13] = [
+    "rabbit_version",
+    "rabbitmq_version",
+    "product_name",
+    "product_version",
+    "rabbitmq_definition_format",
+    "original_cluster_name",
+    "original_vhost_name",
+    "explanation",
+    "metadata",
+    "description",
+    "limits",
+    "default_queue_type",
+    "tags",
+];
+/// The keys of policies for mirrored queues and for federation.
+const UNSUPPORTED_PREFIXES: [&str; 2] = ["ha-", "federation-"];
+const EXCHANGES_OF_PLUGINS: [&str; 6] =
+    ["x-local-random", "x-random", "x-recent-history", "x-modulus-hash", "x-jms-topic", "x-lvc"];
+
+/// Where in the file something is.
+#[derive(Clone, Copy, Default)]
+struct Origin {
+    section: &'static str,
+    index: usize,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub changes: Vec<Change>,
+    pub unsupported: Vec<String>,
+    origins: Vec<Origin>,
+    at: Origin,
+    /// Where everything goes, if the file is one virtual host's.
+    vhost: Option<String>,
+    /// By virtual host and name.
+    skipped_exchanges: Vec<(String, String)>,
+}
+
+fn label(Origin { section, index }: Origin, name: &str) -> String {
+    if name.is_empty() { format!("{section}[{index}]") } else { format!("{section}[{index}] '{name}'") }
+}
+
+fn name_of(entry: &Fields) -> String {
+    ["name", "user", "source"].into_iter().find_map(|key| entry.get(key)?.as_str()).unwrap_or_default().to_owned()
+}
+
+impl Plan {
+    pub fn read(text: &[u8], vhost: Option<String>) -> Result<Self, String> {
+        let text = str::from_utf8(without_mark(text)).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or("the definitions are not UTF-8 text: save the file as UTF-8")?;
+        if !text.trim_start().starts_with('{') {
+            return Err("the definitions must be a JSON object".to_owned());
+        }
+        let file: BTreeMap<String, &RawValue> =
+            serde_json::from_str(text).map_err(|cause| format!("the definitions are not JSON: {cause}"))?;
+        let mut plan = Self { vhost, ..Self::default() };
+        plan.headings(&file).map_err(|error| error.to_string())?;
+        for (section, is_local, read) in SECTIONS {
+            let entries =
+                file.get(section).map(|entries| serde_json::from_str::<Option<Vec<&RawValue>>>(entries.get()));
+            let entries = entries.transpose().map_err(|_| format!("'{section}' must be an array"))?.flatten();
+            for (index, entry) in entries.into_iter().flatten().enumerate() {
+                plan.at = Origin { section, index };
+                let entry = serde_json::from_str(entry.get()).map(Fields);
+                let entry = entry.map_err(|_| format!("{} must be an object", label(plan.at, "")))?;
+                let name = name_of(&entry);
+                if is_local || plan.vhost.is_none() {
+                    read(&mut plan, entry).map_err(|error| format!("{}: {error}", label(plan.at, &name)))?;
+                } else {
+                    plan.skip(&name, "it is not a part of one virtual host");
+                }
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Names the entry that a change came from.
+    pub fn origin(&self, index: usize) -> String {
+        let name = match &self.changes[index] {
+            Change::In(_, LocalChange::Queue(spec)) => &spec.name,
+            Change::In(_, LocalChange::Exchange(spec)) => &spec.name,
+            Change::In(_, LocalChange::Binding(spec)) => &spec.source,
+            Change::In(_, LocalChange::Policy(_, name, _)) => name,
+            Change::In(_, LocalChange::Permission { user, .. } | LocalChange::TopicPermission { user, .. }) => user,
+            _ => "",
+        };
+        label(self.origins[index], name)
+    }
+
+    /// The file of one virtual host describes it at the top.
+    fn headings(&mut self, file: &BTreeMap<String, &RawValue>) -> Result<()> {
+        let mut headings = Fields::default();
+        for (key, value) in file.iter().filter(|(key, _)| !SECTIONS.iter().any(|(section, ..)| section == key)) {
+            let value: Value = serde_json::from_str(value.get()).map_err(Error::bad_request)?;
+            if HEADINGS.contains(&key.as_str()) {
+                headings = headings.with(key, value);
+            } else if !value.is_null() && !value.as_array().is_some_and(Vec::is_empty) {
+                self.unsupported.push(format!("the section '{key}'"));
+            }
+        }
+        self.vhost = self.vhost.take().or(headings.text("original_vhost_name")?.map(str::to_owned));
+        let Some(vhost) = self.vhost.clone() else { return Ok(()) };
+        let limits = headings.object("limits")?;
+        self.add(entries::vhost(&headings.with("name", vhost.as_str()))?);
+        if let Some(limits) = limits {
+            self.add(Change::In(vhost, entries::vhost_limits(&limits)?));
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, change: Change) {
+        self.changes.push(change);
+        self.origins.push(self.at);
+    }
+
+    fn vhost_of(&self, entry: &Fields) -> Result<String> {
+        self.vhost.clone().map_or_else(|| entry.name("vhost"), Ok)
+    }
+
+    fn add_local(&mut self, entry: &Fields, change: LocalChange) -> Result<()> {
+        self.add(Change::In(self.vhost_of(entry)?, change));
+        Ok(())
+    }
+
+    fn skip(&mut self, name: &str, why: &str) {
+        self.unsupported.push(format!("{} ({why})", label(self.at, name)));
+    }
+
+    fn user(&mut self, entry: Fields) -> Result<()> {
+        let hashed =
+            entries::new_password(&entry)?.map(|(algorithm, password)| Hash::of(algorithm, password.as_bytes()));
+        self.add(entries::user(&entry, hashed.transpose().map_err(Error::unavailable)?)?);
+        if let Some(limits) = entry.object("limits")?.filter(|limits| !limits.0.is_empty()) {
+            self.add(entries::user_limits(entry.name("name")?, &limits)?);
+        }
+        Ok(())
+    }
+
+    fn global_parameter(&mut self, entry: Fields) -> Result<()> {
+        // That one tells brokers apart, so it is not taken over.
+        if entry.text("name")? != Some(CLUSTER_ID) {
+            self.add(entries::global_parameter(&entry)?);
+        }
+        Ok(())
+    }
+
+    fn parameter(&mut self, entry: Fields) -> Result<()> {
+        match entries::parameter(&entry)? {
+            Some(change) => self.add_local(&entry, change)?,
+            None => self.skip(&name_of(&entry), &format!("the component '{}'", entry.required("component")?)),
+        }
+        Ok(())
+    }
+
+    fn policy(&mut self, mut entry: Fields) -> Result<()> {
+        let name = name_of(&entry);
+        if let Some(Value::Object(definition)) =
+            entry.0.get_mut("definition").filter(|keys| **keys != serde_json::json!({}))
+        {
+            definition.retain(|key, _| {
+                let is_supported = !UNSUPPORTED_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
+                if !is_supported {
+                    self.skip(&name, &format!("the key '{key}'"));
+                }
+                is_supported
+            });
+            if definition.is_empty() {
+                return Ok(());
+            }
+        }
+        self.add_local(&entry, entries::policy(Tier::User, &entry)?)
+    }
+
+    fn exchange(&mut self, entry: Fields) -> Result<()> {
+        let spec = entries::exchange(&entry, true)?;
+        if EXCHANGES_OF_PLUGINS.contains(&spec.kind.as_str()) {
+            self.skip(&spec.name, &format!("the type '{}'", spec.kind));
+            self.skipped_exchanges.push((self.vhost_of(&entry)?, spec.name));
+        } else if !is_built_in(&spec.name) {
+            self.add_local(&entry, LocalChange::Exchange(spec))?;
+        }
+        Ok(())
+    }
+
+    fn binding(&mut self, entry: Fields) -> Result<()> {
+        let (spec, vhost) = (entries::binding(&entry)?, self.vhost_of(&entry)?);
+        let is_end = |name: &str| spec.source == name || entries::destination(&spec.target) == ("exchange", name);
+        if self.skipped_exchanges.iter().any(|(host, name)| *host == vhost && is_end(name)) {
+            self.skip(&spec.source, "it binds an exchange of such a type");
+        } else {
+            self.add(Change::In(vhost, LocalChange::Binding(spec)));
+        }
+        Ok(())
+    }
+}

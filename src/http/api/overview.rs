@@ -1,0 +1,185 @@
+//! The broker as a whole.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use super::{Api, Endpoint, Route, totals};
+use crate::engine::Engine;
+use crate::engine::admin::changes::Change;
+use crate::engine::admin::readings::Subject;
+use crate::http::body::off_runtime;
+use crate::http::caller::{Administrator, Caller, Tag};
+use crate::http::error::{Error, Result};
+use crate::http::fields::Fields;
+use crate::http::listing::Listing;
+use crate::http::metrics::process::Process;
+use crate::http::rates::{CONFIRMING, DELIVERING, DEPTH, Figures, PUBLISHING};
+
+/// The release whose behaviour Dassie follows. Some frameworks refuse to start without one.
+pub const RABBITMQ_VERSION: &str = "4.2.5";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+const CLUSTER_NAME: &str = "cluster_name";
+const EXCHANGE_TYPES: [(&str, &str); 7] = [
+    ("direct", "Routes by the whole key"),
+    ("fanout", "Routes to every binding"),
+    ("headers", "Routes by headers"),
+    ("topic", "Routes by patterns of words"),
+    ("x-consistent-hash", "Spreads keys over its bindings"),
+    ("x-delayed-message", "Holds a message for its x-delay, then routes it"),
+    ("x-message-deduplication", "Routes to every binding, once for each key"),
+];
+/// RabbitMQ's flags for what Dassie always has.
+const FEATURE_FLAGS: [(&str, &str); 6] = [
+    ("implicit_default_bindings", "Every queue is bound to the default exchange"),
+    ("quorum_queue", "Queues of type quorum"),
+    ("stream_filtering", "Filters on stream consumers"),
+    ("stream_queue", "Queues of type stream"),
+    ("user_limits", "Limits on a user's connections and channels"),
+    ("virtual_host_metadata", "Descriptions, tags and default queue types of virtual hosts"),
+];
+
+pub async fn whoami(caller: Caller) -> Json<Value> {
+    Json(json!({ "name": caller.name, "tags": caller.tags, "is_internal_user": true }))
+}
+
+async fn name_of_cluster(api: &Api) -> Result<String> {
+    let given = api.node.peek(|engine| Some(engine.parameters().get(CLUSTER_NAME)?.as_str()?.to_owned())).await?;
+    Ok(given.unwrap_or_else(|| api.node_name.clone()))
+}
+
+pub async fn cluster_name(State(api): State<Api>, _: Caller) -> Result<Json<Value>> {
+    Ok(Json(json!({ "name": name_of_cluster(&api).await? })))
+}
+
+pub async fn rename_cluster(State(api): State<Api>, _: Administrator, body: Fields) -> Result<StatusCode> {
+    api.apply(Change::Parameter(CLUSTER_NAME.to_owned(), body.name("name")?.into())).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub async fn feature_flags(_: Caller, listing: Listing) -> Result<Response> {
+    let flag = |(name, text)| json!({ "name": name, "desc": text, "doc_url": "", "state": "enabled", "stability": "required", "provided_by": "dassie" });
+    listing.of_values(FEATURE_FLAGS.map(flag).into()).await
+}
+
+fn exchange_types() -> Value {
+    EXCHANGE_TYPES
+        .into_iter()
+        .map(|(name, text)| json!({ "name": name, "description": text, "enabled": true }))
+        .collect()
+}
+
+fn listeners(api: &Api, endpoints: &[Endpoint]) -> Value {
+    let listener = |Endpoint { protocol, address, tls }: &Endpoint| json!({ "node": api.node_name, "protocol": protocol, "ip_address": address.ip(), "port": address.port(), "tls": tls });
+    endpoints.iter().map(listener).collect()
+}
+
+fn contexts(api: &Api, endpoints: &[Endpoint]) -> Value {
+    let context = |Endpoint { address, .. }: &Endpoint| {
+        let (ip, port) = (address.ip(), address.port().to_string());
+        json!({ "node": api.node_name, "description": "Dassie Management", "path": "/", "ip": ip, "port": port })
+    };
+    endpoints.iter().filter(|endpoint| ["http", "https"].contains(&endpoint.protocol)).map(context).collect()
+}
+
+fn count_objects(engine: &Engine, caller: &Caller) -> Result<(Value, Vec<Subject>)> {
+    let vhosts = caller.vhosts(engine, None, Tag::Monitoring)?;
+    let sees_all = caller.is(Tag::Monitoring);
+    let connections = engine.connections_where(|peer| sees_all || peer.user == caller.name);
+    let subjects = engine.subjects_in(&vhosts);
+    let queues = subjects.iter().filter(|subject| matches!(subject, Subject::Queue(_))).count();
+    let counts = json!({
+        "connections": connections.len(),
+        "channels": engine.channels_of(&connections).len(),
+        "consumers": engine.consumers_in(&vhosts).len(),
+        "queues": queues,
+        "exchanges": subjects.len() - queues,
+    });
+    Ok((counts, subjects))
+}
+
+/// A caller without the tag `monitoring` gets the sums of their own virtual hosts.
+pub async fn overview(State(api): State<Api>, caller: Caller, listing: Listing) -> Result<Json<Value>> {
+    let sees_all = caller.is(Tag::Monitoring);
+    let look = move |engine: &Engine| (count_objects(engine, &caller), engine.reading(Subject::Broker), engine.churn());
+    let (counted, broker, churn) = api.node.peek(look).await?;
+    let (counts, subjects) = counted?;
+    let mut sums = Figures::default();
+    for figures in totals::by_vhost(&api, subjects).await?.values() {
+        sums.add(figures, &[DEPTH, PUBLISHING, DELIVERING].concat());
+    }
+    let stats = if sees_all {
+        api.rates
+            .figures(Subject::Broker, broker.unwrap_or_default().1)
+            .to_json(&[PUBLISHING, CONFIRMING, DELIVERING].concat())
+    } else {
+        sums.to_json(&[PUBLISHING, DELIVERING].concat())
+    };
+    let endpoints = if sees_all { api.endpoints() } else { Vec::new() };
+    Ok(Json(listing.columns.cut(json!({
+        "product_name": "Dassie",
+        "product_version": VERSION,
+        "management_version": RABBITMQ_VERSION,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        // Clients insist on these.
+        "erlang_version": "",
+        "erlang_full_version": "",
+        "statistics_db_event_queue": 0,
+        "cluster_name": name_of_cluster(&api).await?,
+        "node": api.node_name,
+        "rates_mode": "basic",
+        "disable_stats": false,
+        "enable_queue_totals": true,
+        "is_op_policy_updating_enabled": true,
+        "default_queue_type": "classic",
+        "exchange_types": exchange_types(),
+        "object_totals": counts,
+        "queue_totals": sums.to_json(DEPTH),
+        "message_stats": stats,
+        "churn_rates": api.rates.churn(churn),
+        "listeners": listeners(&api, &endpoints),
+        "contexts": contexts(&api, &endpoints),
+    }))))
+}
+
+async fn describe_node(api: &Api, caller: &Caller) -> Result<Value> {
+    caller.require(Tag::Monitoring)?;
+    let (started_at, disk) = (api.started_at, api.node.disk());
+    let process = off_runtime(move || Process::measure(started_at)).await?;
+    Ok(json!({
+        "name": api.node_name,
+        "type": "disc",
+        "running": true,
+        "being_drained": false,
+        "partitions": [],
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "os_pid": std::process::id().to_string(),
+        "processors": std::thread::available_parallelism().map_or(1, usize::from),
+        "uptime": process.uptime.as_millis() as u64,
+        "mem_used": process.resident_bytes,
+        "mem_limit": api.node.memory_limit(),
+        // Memory is shed, or waited for, and never raises an alarm.
+        "mem_alarm": false,
+        "disk_free": disk.free_bytes,
+        "disk_free_limit": disk.free_limit,
+        "disk_free_alarm": disk.low,
+        "fd_used": process.open_files,
+        "fd_total": process.max_open_files,
+        "db_dir": api.node.data_dir().to_string_lossy(),
+        "rates_mode": "basic",
+        "enabled_plugins": [],
+        "exchange_types": exchange_types(),
+        "contexts": contexts(api, &api.endpoints()),
+    }))
+}
+
+pub async fn nodes(State(api): State<Api>, caller: Caller, listing: Listing) -> Result<Response> {
+    listing.of_values(vec![describe_node(&api, &caller).await?]).await
+}
+
+pub async fn node(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Json<Value>> {
+    let node = describe_node(&api, &caller).await?;
+    (route.get("name") == api.node_name).then(|| Json(listing.columns.cut(node))).ok_or_else(Error::not_found)
+}

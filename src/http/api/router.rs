@@ -1,0 +1,130 @@
+//! Every route of the API.
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::{any, delete, get, post, put};
+
+use super::{
+    Api, backup, bindings, clients, definitions, exchanges, health, messages, overview, policies, queues, users, vhosts,
+};
+use crate::http::error::Error;
+
+pub fn routes(api: Api) -> Router {
+    [broker(), topology(), connections(), access(), settings()]
+        .into_iter()
+        .fold(Router::new(), Router::merge)
+        .method_not_allowed_fallback(async || {
+            Error::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed")
+        })
+        .route("/api/{*unknown}", any(async || Error::not_found()))
+        .with_state(api)
+}
+
+fn broker() -> Router<Api> {
+    Router::new()
+        .route("/healthz", get(health::probe))
+        .route("/api/overview", get(overview::overview))
+        .route("/api/whoami", get(overview::whoami))
+        .route("/api/nodes", get(overview::nodes))
+        .route("/api/nodes/{name}", get(overview::node))
+        .route("/api/cluster-name", get(overview::cluster_name).put(overview::rename_cluster))
+        .route("/api/feature-flags", get(overview::feature_flags))
+        .route("/api/aliveness-test/{vhost}", get(health::aliveness))
+        .route("/api/healthchecks/node", get(health::node))
+        .route("/api/healthchecks/node/{name}", get(health::node))
+        .route("/api/health/checks/{check}", get(health::check))
+        .route("/api/health/checks/port-listener/{port}", get(health::port))
+        .route("/api/health/checks/protocol-listener/{protocols}", get(health::protocols))
+        .route("/api/definitions", get(definitions::export).post(definitions::upload))
+        .route("/api/definitions/{vhost}", get(definitions::export).post(definitions::upload))
+        .route("/api/backup", post(backup::backup))
+}
+
+fn topology() -> Router<Api> {
+    Router::new()
+        .route("/api/queues", get(queues::list))
+        .route("/api/queues/{vhost}", get(queues::list))
+        .route("/api/queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete))
+        .route("/api/queues/{vhost}/{name}/contents", delete(queues::purge))
+        .route("/api/queues/{vhost}/{name}/pause", put(queues::set_paused::<true>))
+        .route("/api/queues/{vhost}/{name}/resume", put(queues::set_paused::<false>))
+        .route("/api/queues/{vhost}/{name}/get", post(messages::get))
+        .route("/api/queues/{vhost}/{name}/peek", get(messages::peek))
+        .route("/api/queues/{vhost}/{name}/redrive", post(messages::redrive))
+        .route("/api/queues/{vhost}/{name}/bindings", get(bindings::to_queue))
+        .route("/api/exchanges", get(exchanges::list))
+        .route("/api/exchanges/{vhost}", get(exchanges::list))
+        .route("/api/exchanges/{vhost}/{name}", get(exchanges::show).put(exchanges::declare).delete(exchanges::delete))
+        .route("/api/exchanges/{vhost}/{name}/publish", post(messages::publish))
+        .route("/api/exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange))
+        .route("/api/exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange))
+        .route("/api/bindings", get(bindings::list))
+        .route("/api/bindings/{vhost}", get(bindings::list))
+        .route("/api/bindings/{vhost}/e/{source}/{kind}/{destination}", get(bindings::between).post(bindings::bind))
+        .route(
+            "/api/bindings/{vhost}/e/{source}/{kind}/{destination}/{key}",
+            get(bindings::show).delete(bindings::unbind),
+        )
+}
+
+fn connections() -> Router<Api> {
+    Router::new()
+        .route("/api/connections", get(clients::connections))
+        .route("/api/connections/{name}", get(clients::connection).delete(clients::close))
+        .route("/api/connections/{name}/channels", get(clients::channels))
+        .route("/api/connections/username/{user}", get(clients::connections).delete(clients::close))
+        .route("/api/vhosts/{vhost}/connections", get(clients::connections))
+        .route("/api/vhosts/{vhost}/channels", get(clients::channels))
+        .route("/api/channels", get(clients::channels))
+        .route("/api/channels/{channel}", get(clients::channel))
+        .route("/api/consumers", get(clients::consumers))
+        .route("/api/consumers/{vhost}", get(clients::consumers))
+}
+
+fn access() -> Router<Api> {
+    Router::new()
+        .route("/api/vhosts", get(vhosts::list))
+        .route("/api/vhosts/{vhost}", get(vhosts::show).put(vhosts::put).delete(vhosts::delete))
+        .route("/api/vhosts/{vhost}/permissions", get(users::permissions))
+        .route("/api/vhosts/{vhost}/topic-permissions", get(users::topic_permissions))
+        .route("/api/users", get(users::list))
+        .route("/api/users/without-permissions", get(users::without_permissions))
+        .route("/api/users/bulk-delete", post(users::delete_many))
+        .route("/api/users/{user}", get(users::show).put(users::put).delete(users::delete))
+        .route("/api/users/{user}/permissions", get(users::permissions))
+        .route("/api/users/{user}/topic-permissions", get(users::topic_permissions))
+        .route("/api/permissions", get(users::permissions))
+        .route("/api/permissions/{vhost}/{user}", get(users::permission).put(users::grant).delete(users::revoke))
+        .route("/api/topic-permissions", get(users::topic_permissions))
+        .route(
+            "/api/topic-permissions/{vhost}/{user}",
+            get(users::topic_permissions).put(users::grant_topic).delete(users::revoke_topics),
+        )
+        .route("/api/topic-permissions/{vhost}/{user}/{exchange}", delete(users::revoke_topics))
+        .route("/api/user-limits", get(users::limits))
+        .route("/api/user-limits/{user}", get(users::limits))
+        .route("/api/user-limits/{user}/{limit}", put(users::set_limit).delete(users::lift_limit))
+        .route("/api/vhost-limits", get(vhosts::limits))
+        .route("/api/vhost-limits/{vhost}", get(vhosts::limits))
+        .route("/api/vhost-limits/{vhost}/{limit}", put(vhosts::set_limit).delete(vhosts::lift_limit))
+}
+
+fn settings() -> Router<Api> {
+    use policies::{delete, list, put, show};
+    Router::new()
+        .route("/api/policies", get(list::<false>))
+        .route("/api/policies/{vhost}", get(list::<false>))
+        .route("/api/policies/{vhost}/{name}", get(show::<false>).put(put::<false>).delete(delete::<false>))
+        .route("/api/operator-policies", get(list::<true>))
+        .route("/api/operator-policies/{vhost}", get(list::<true>))
+        .route("/api/operator-policies/{vhost}/{name}", get(show::<true>).put(put::<true>).delete(delete::<true>))
+        .route("/api/parameters", get(policies::parameters))
+        .route("/api/parameters/{component}", get(policies::parameters))
+        .route("/api/parameters/{component}/{vhost}", get(policies::parameters))
+        .route("/api/parameters/{component}/{vhost}/{name}", get(policies::parameter).put(policies::put_parameter))
+        .route("/api/global-parameters", get(policies::globals))
+        .route(
+            "/api/global-parameters/{name}",
+            get(policies::global).put(policies::put_global).delete(policies::delete_global),
+        )
+}

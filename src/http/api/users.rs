@@ -1,0 +1,168 @@
+//! Users, their permissions and their limits.
+
+use std::collections::HashSet;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use super::{Api, Route, created_or_not, deleted};
+use crate::engine::Engine;
+use crate::engine::admin::changes::{Change, LocalChange};
+use crate::engine::settings::VhostSettings;
+use crate::http::caller::{Administrator, Caller, Tag};
+use crate::http::entries;
+use crate::http::error::{Error, Result};
+use crate::http::fields::{Fields, missing};
+use crate::http::listing::Listing;
+use crate::http::walk::Walk;
+
+pub async fn all(api: &Api) -> Result<Vec<Value>> {
+    let names = api.ask(|engine| Ok(engine.users().keys().cloned().collect())).await?;
+    let look = |engine: &Engine, name: String| engine.users().get_key_value(&name).map(entries::user_to_json);
+    Ok(Walk::new(&api.node, names, look).collect().await?)
+}
+
+async fn named(api: &Api, name: &str) -> Result<Value> {
+    let name = name.to_owned();
+    api.ask(move |engine| engine.users().get_key_value(&name).map(entries::user_to_json).ok_or_else(Error::not_found))
+        .await
+}
+
+pub async fn list(State(api): State<Api>, _: Administrator, listing: Listing) -> Result<Response> {
+    listing.of_values(all(&api).await?).await
+}
+
+pub async fn without_permissions(
+    State(api): State<Api>,
+    Administrator(caller): Administrator,
+    listing: Listing,
+) -> Result<Response> {
+    let permissions = granted(&api, caller, &Route::default(), entries::permissions_to_json).await?;
+    let holders: HashSet<_> = permissions.iter().map(|permission| &permission["user"]).collect();
+    listing.of_values(all(&api).await?.into_iter().filter(|user| !holders.contains(&user["name"])).collect()).await
+}
+
+pub async fn show(State(api): State<Api>, _: Administrator, route: Route, listing: Listing) -> Result<Json<Value>> {
+    Ok(Json(listing.columns.cut(named(&api, route.get("user")).await?)))
+}
+
+pub async fn put(State(api): State<Api>, _: Administrator, route: Route, body: Fields) -> Result<StatusCode> {
+    let entry = body.with("name", route.get("user"));
+    let hashed = match entries::new_password(&entry)? {
+        Some((algorithm, password)) => Some(api.access.hash(algorithm, password).await.map_err(Error::unavailable)?),
+        None => None,
+    };
+    api.apply(entries::user(&entry, hashed)?).await
+}
+
+pub async fn delete(State(api): State<Api>, _: Administrator, route: Route) -> Result<StatusCode> {
+    api.ask(move |engine| deleted(engine.set_user(route.get("user"), None))).await
+}
+
+pub async fn delete_many(State(api): State<Api>, _: Administrator, body: Fields) -> Result<StatusCode> {
+    let names = body.get("users").and_then(|names| serde_json::from_value::<Vec<String>>(names.clone()).ok());
+    let names = names.ok_or_else(|| Error::bad_request("'users' must be an array of names"))?;
+    api.node.call(move |engine| names.iter().for_each(|name| _ = engine.set_user(name, None))).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn granted(
+    api: &Api,
+    caller: Caller,
+    route: &Route,
+    entries: fn(&str, &VhostSettings) -> Vec<Value>,
+) -> Result<Vec<Value>> {
+    if let Some(user) = route.find("user") {
+        named(api, user).await?;
+    }
+    let found = api.settings(caller, route, Tag::Administrator, entries).await?;
+    let names_one = route.vhost().and(route.find("user")).is_some();
+    if found.is_empty() && names_one { Err(Error::not_found()) } else { Ok(found) }
+}
+
+pub async fn permissions(
+    State(api): State<Api>,
+    Administrator(caller): Administrator,
+    route: Route,
+    listing: Listing,
+) -> Result<Response> {
+    listing.of_values(granted(&api, caller, &route, entries::permissions_to_json).await?).await
+}
+
+pub async fn permission(
+    State(api): State<Api>,
+    Administrator(caller): Administrator,
+    route: Route,
+) -> Result<Json<Value>> {
+    granted(&api, caller, &route, entries::permissions_to_json).await?.pop().map(Json).ok_or_else(Error::not_found)
+}
+
+pub async fn topic_permissions(
+    State(api): State<Api>,
+    Administrator(caller): Administrator,
+    route: Route,
+    listing: Listing,
+) -> Result<Response> {
+    listing.of_values(granted(&api, caller, &route, entries::topic_permissions_to_json).await?).await
+}
+
+async fn apply_grant(api: &Api, route: &Route, change: LocalChange) -> Result<StatusCode> {
+    let change = Change::In(route.get("vhost").to_owned(), change);
+    let created = api.node.call(move |engine| engine.apply(&change)).await?;
+    created.map(created_or_not).map_err(|_| Error::bad_request("vhost_or_user_not_found"))
+}
+
+pub async fn grant(State(api): State<Api>, _: Administrator, route: Route, body: Fields) -> Result<StatusCode> {
+    apply_grant(&api, &route, entries::permission(&route.complete(body))?).await
+}
+
+pub async fn grant_topic(State(api): State<Api>, _: Administrator, route: Route, body: Fields) -> Result<StatusCode> {
+    apply_grant(&api, &route, entries::topic_permission(&route.complete(body))?).await
+}
+
+pub async fn revoke(State(api): State<Api>, _: Administrator, route: Route) -> Result<StatusCode> {
+    api.ask(move |engine| {
+        deleted(engine.set_permission(engine.vhost_called(route.get("vhost"))?, route.get("user"), None))
+    })
+    .await
+}
+
+/// For the route's exchange, or if it names none, for all.
+pub async fn revoke_topics(State(api): State<Api>, _: Administrator, route: Route) -> Result<StatusCode> {
+    api.ask(move |engine| {
+        let (vhost, user) = (engine.vhost_called(route.get("vhost"))?, route.get("user"));
+        let held = engine.vhost_settings(vhost).into_iter().flat_map(|(_, settings)| settings.topic_permissions.keys());
+        let named = held.filter(|(holder, exchange)| {
+            holder == user && route.find("exchange").is_none_or(|named| named == exchange)
+        });
+        let exchanges: Vec<_> = named.map(|(_, exchange)| exchange.clone()).collect();
+        exchanges.iter().for_each(|exchange| _ = engine.set_topic_permission(vhost, user, exchange, None));
+        deleted(!exchanges.is_empty())
+    })
+    .await
+}
+
+/// A caller without the tag `monitoring` sees only their own.
+pub async fn limits(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Response> {
+    if route.find("user").is_some_and(|user| user != caller.name) {
+        caller.require(Tag::Monitoring)?;
+    }
+    let users = match route.find("user").or((!caller.is(Tag::Monitoring)).then_some(&caller.name)) {
+        Some(user) => vec![named(&api, user).await?],
+        None => all(&api).await?,
+    };
+    let limited = users.iter().filter(|user| user["limits"] != json!({}));
+    listing.of_values(limited.map(|user| json!({ "user": user["name"], "value": user["limits"] })).collect()).await
+}
+
+pub async fn set_limit(State(api): State<Api>, _: Administrator, route: Route, body: Fields) -> Result<StatusCode> {
+    let limit = Fields::default().with(route.get("limit"), body.integer("value")?.ok_or_else(|| missing("value"))?);
+    api.apply(entries::user_limits(route.get("user").to_owned(), &limit)?).await
+}
+
+pub async fn lift_limit(api: State<Api>, administrator: Administrator, route: Route) -> Result<StatusCode> {
+    set_limit(api, administrator, route, Fields::default().with("value", -1)).await
+}

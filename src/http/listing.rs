@@ -1,0 +1,207 @@
+//! Lists: filtered by name, sorted, cut to a page and to columns, as the query asks.
+//!
+//! A long list is walked twice: once to put its keys in order, and once to write it out. So its
+//! objects are never all in memory.
+
+use std::cmp::Ordering;
+
+use axum::Json;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::body::{self, Writer, off_runtime};
+use super::error::{Error, Result};
+use super::fields::{Fields, Parameters};
+use super::object::{Columns, Object, follow};
+use super::walk::Walk;
+use crate::engine::Engine;
+use crate::engine::settings::Pattern;
+
+const DEFAULT_PAGE_SIZE: u64 = 100;
+const MAX_PAGE_SIZE: u64 = 500;
+
+/// A copy of something in the engine that a list can show.
+pub trait Listed: Send + Sized + 'static {
+    type Key: Clone + Send + 'static;
+
+    fn view(engine: &Engine, key: &Self::Key) -> Option<Self>;
+
+    /// The virtual host and the name, which are the default order.
+    fn title(&self) -> (&str, String);
+
+    fn describe(&self, api: &Api, object: &mut Object<'_>);
+}
+
+/// What is sorted by.
+#[derive(PartialEq, PartialOrd)]
+enum Rank {
+    Absent,
+    Number(f64),
+    Text(Box<str>),
+}
+
+impl Rank {
+    fn of(object: &Value, path: &str) -> Self {
+        match follow(object, path) {
+            None | Some(Value::Null) => Self::Absent,
+            Some(Value::Number(number)) => Self::Number(number.as_f64().unwrap_or_default()),
+            Some(Value::String(text)) => Self::Text(text.as_str().into()),
+            Some(other) => Self::Text(other.to_string().into()),
+        }
+    }
+}
+
+struct Entry<K> {
+    rank: Rank,
+    title: Box<str>,
+    key: K,
+}
+
+#[derive(Clone, Default)]
+pub struct Listing {
+    pub columns: Columns,
+    name: Option<Pattern>,
+    sort: Option<String>,
+    reverse: bool,
+    /// Its number, from 1, and its size.
+    page: Option<(u64, u64)>,
+}
+
+impl<S: Sync> FromRequestParts<S> for Listing {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        Self::parse(&Parameters::from_request_parts(parts, state).await?.0)
+    }
+}
+
+impl Listing {
+    fn parse(query: &Fields) -> Result<Self> {
+        let page = query.count("page")?.zip(Some(query.count("page_size")?.unwrap_or(DEFAULT_PAGE_SIZE)));
+        if page.is_some_and(|(number, size)| number == 0 || !(1..=MAX_PAGE_SIZE).contains(&size)) {
+            let reason = format_args!("'page' starts at 1, and 'page_size' is from 1 to {MAX_PAGE_SIZE}");
+            return Err(Error::new(StatusCode::BAD_REQUEST, "invalid_page_parameters", reason));
+        }
+        let is_regex = query.is_set("use_regex")?;
+        let name = query.text("name")?.map(|name| if is_regex { name.into() } else { fancy_regex::escape(name) });
+        let name = name.map(|name| Pattern::try_from(format!("(?i){name}"))).transpose();
+        Ok(Self {
+            columns: Columns::parse(query)?,
+            name: name.map_err(|cause| Error::bad_request(format_args!("'name': {cause}")))?,
+            sort: query.text("sort")?.map(str::to_owned),
+            reverse: query.is_set("sort_reverse")?,
+            page,
+        })
+    }
+
+    fn entry<K>(&self, key: K, (vhost, name): (&str, &str), rank: impl FnOnce(&str) -> Rank) -> Option<Entry<K>> {
+        self.name.as_ref().is_none_or(|pattern| pattern.matches(name)).then(|| Entry {
+            rank: self.sort.as_deref().map_or(Rank::Absent, rank),
+            title: format!("{vhost}\0{name}").into(),
+            key,
+        })
+    }
+
+    /// The keys to show, and if a page was asked for, the object that goes around them.
+    fn select<K>(&self, mut entries: Vec<Entry<K>>, total: usize) -> Result<(Vec<K>, Option<Value>)> {
+        entries
+            .sort_by(|a, b| a.rank.partial_cmp(&b.rank).unwrap_or(Ordering::Equal).then_with(|| a.title.cmp(&b.title)));
+        if self.reverse {
+            entries.reverse();
+        }
+        let (matched, keys) = (entries.len() as u64, entries.into_iter().map(|entry| entry.key));
+        let Some((page, size)) = self.page else {
+            let mut keys: Vec<_> = keys.collect();
+            keys.shrink_to_fit();
+            return Ok((keys, None));
+        };
+        let skipped = (page - 1).saturating_mul(size);
+        if skipped > matched {
+            let reason = format_args!("Page out of range, page: {page} page size: {size}, len: {matched}");
+            return Err(Error::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason));
+        }
+        let frame = json!({
+            "page": page,
+            "page_size": size,
+            "page_count": matched.div_ceil(size),
+            "filtered_count": matched,
+            "total_count": total,
+        });
+        Ok((keys.skip(skipped as usize).take(size as usize).collect(), Some(frame)))
+    }
+
+    /// For a list that is in memory already.
+    pub async fn of_values(self, values: Vec<Value>) -> Result<Response> {
+        let render = move || {
+            let (total, text) = (values.len(), |value: &Value, key| value[key].as_str().unwrap_or("").to_owned());
+            let entries = values.iter().filter_map(|value| {
+                self.entry(value, (&text(value, "vhost"), &text(value, "name")), |path| Rank::of(value, path))
+            });
+            let (shown, frame) = self.select(entries.collect(), total)?;
+            Ok(framed(shown.into_iter().map(|value| self.columns.cut(value.clone())).collect(), frame))
+        };
+        off_runtime(render).await?
+    }
+
+    pub async fn of<T: Listed>(self, api: &Api, keys: Vec<T::Key>) -> Result<Response> {
+        let (keys, frame) = self.order::<T>(api, keys).await?;
+        let (api, node) = (api.clone(), api.node.clone());
+        let describe = move |view: &T| self.columns.build(|object| view.describe(&api, object));
+        if frame.is_some() {
+            let views = Walk::new(&node, keys, |engine: &Engine, key| T::view(engine, &key)).collect().await?;
+            return off_runtime(move || framed(views.iter().map(describe).collect(), frame)).await;
+        }
+        let write = |writer| async move { write_array(&writer, &node, keys, move |view| Some(describe(view))).await };
+        Ok(([(header::CONTENT_TYPE, "application/json")], body::stream(write)).into_response())
+    }
+
+    pub async fn order<T: Listed>(&self, api: &Api, keys: Vec<T::Key>) -> Result<(Vec<T::Key>, Option<Value>)> {
+        let _turn = api.turn_to_sort(keys.len()).await;
+        let (mut entries, mut total) = (Vec::new(), 0);
+        let mut walk = Walk::new(&api.node, keys, |engine: &Engine, key| Some((T::view(engine, &key)?, key)));
+        while let Some(views) = walk.next().await? {
+            total += views.len();
+            let (listing, api) = (self.clone(), api.clone());
+            let entry = move |(view, key): (T, _)| {
+                let rank =
+                    |path: &str| Rank::of(&Columns::only(path).build(|object| view.describe(&api, object)), path);
+                let (vhost, name) = view.title();
+                listing.entry(key, (vhost, &name), rank)
+            };
+            entries.extend(off_runtime(|| views.into_iter().filter_map(entry).collect::<Vec<_>>()).await?);
+        }
+        let listing = self.clone();
+        off_runtime(move || listing.select(entries, total)).await?
+    }
+}
+
+fn framed(items: Vec<Value>, frame: Option<Value>) -> Response {
+    let Some(mut page) = frame else { return Json(items).into_response() };
+    page["item_count"] = items.len().into();
+    page["items"] = items.into();
+    Json(page).into_response()
+}
+
+/// Writes a JSON array of what `describe` makes of each.
+pub async fn write_array<T: Listed>(
+    writer: &Writer,
+    node: &crate::node::Handle,
+    keys: Vec<T::Key>,
+    describe: impl Fn(&T) -> Option<Value> + Clone + Send + 'static,
+) -> Result<()> {
+    let (mut walk, mut opening) = (Walk::new(node, keys, |engine: &Engine, key| T::view(engine, &key)), "[");
+    while let Some(views) = walk.next().await? {
+        let describe = describe.clone();
+        let render =
+            move || views.iter().filter_map(describe).map(|item| item.to_string()).collect::<Vec<_>>().join(",");
+        let items = off_runtime(render).await?;
+        if !items.is_empty() {
+            writer.write(std::mem::replace(&mut opening, ",").to_owned() + &items).await?;
+        }
+    }
+    writer.write(if opening == "[" { "[]" } else { "]" }).await
+}
