@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use dassie_codec::Properties;
-use dassie_storage::record::{self, Seen};
-use dassie_storage::{CommitNumber, Key, Message, UnixMillis};
+use dassie_storage::{CommitNumber, Message};
 
 use super::counters::Event;
 use super::queue::lane::Tally;
@@ -13,6 +12,17 @@ use super::{Engine, QueueKey};
 
 /// On a quorum queue, a priority above this is high and any other is normal.
 const QUORUM_NORMAL_PRIORITY: u8 = 4;
+
+/// How a message comes into a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entrance {
+    /// From a client, with its deduplication key checked.
+    Published,
+    Forwarded,
+    /// Forwarded to a queue that is full.
+    Held,
+    AfterHold,
+}
 
 impl Settings {
     #[inline]
@@ -46,7 +56,7 @@ impl Engine {
             self.queues[key].visible_after =
                 if message.persistent { self.journal.join() } else { self.journal.latest() };
         }
-        self.enqueue(key, message, shared_body, hold)
+        self.enqueue(key, message, shared_body, if hold { Entrance::Held } else { Entrance::Forwarded })
     }
 
     /// Whether the message goes into a durable run of that queue.
@@ -63,8 +73,9 @@ impl Engine {
         key: QueueKey,
         message: &Message<'_>,
         shared_body: Option<&Bytes>,
-        hold: bool,
+        entrance: Entrance,
     ) -> CommitNumber {
+        let (hold, is_counted) = (entrance == Entrance::Held, entrance == Entrance::AfterHold && message.holds_key);
         let durable = self.is_durable_in(key, message);
         let queue = &mut *self.queues[key];
         let (settings, properties) = (&queue.settings, Properties::trusted(message.properties));
@@ -81,18 +92,17 @@ impl Engine {
             ..*message
         };
         let number = if hold { HELD } else { settings.lane_for(properties) };
-        if held_key.is_some() || settings.group_header.is_some() {
-            let shelf = queue.side_mut(&mut self.journal).shelf;
-            if let Some(name) = held_key {
-                let seen = record::encode_until(UnixMillis::NEVER, &Seen);
-                self.lookups.set(Key::seen(shelf, &name), Some(seen), &mut self.journal);
-            }
+        if settings.group_header.is_some() {
+            queue.side_mut(&mut self.journal);
         }
         let commit = match &mut queue.stream {
             Some(stream) => stream.append(&message, &mut self.journal),
             None => queue.lane_mut(number).append(&message, shared_body, durable, &mut self.journal),
         };
         queue.counters[Event::Published] += u64::from(!hold);
+        if let Some(name) = held_key.filter(|_| !is_counted) {
+            self.hold_key(key, &name, entrance == Entrance::Published);
+        }
         self.fuel -= 1 + message.size_hint() as i64 / 512;
         if durable {
             self.note_change(key);

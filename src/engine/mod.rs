@@ -22,6 +22,7 @@ mod deliver;
 mod enqueue;
 mod exchange;
 mod gate;
+mod held_keys;
 pub mod io;
 pub mod job;
 mod journal;

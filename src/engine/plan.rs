@@ -18,6 +18,7 @@ use super::bindings::Destination;
 use super::counters::Event;
 use super::death::{Reason, is_cycle};
 use super::deduplication::Deduplication;
+use super::enqueue::Entrance;
 use super::exchange::Role;
 use super::producer::{Sequenced, Standing};
 use super::queue::lane::Tally;
@@ -388,6 +389,9 @@ impl Engine {
         let mut new_key = None;
         let mut is_duplicate = false;
         if queue.settings.deduplication.is_some() && !message.dead_letter {
+            if queue.awaits_key_notes() {
+                return Err(Wait::Queue(key).into());
+            }
             new_key = self.queue_key_record(key, message, origin)?;
             is_duplicate = new_key.as_ref().is_some_and(|(name, _, _)| self.is_seen(name, plan, outcome));
         }
@@ -495,7 +499,7 @@ impl Engine {
             let commit = if may_hold {
                 self.enqueue_or_hold(key, message, body)
             } else {
-                self.enqueue(key, message, body, false)
+                self.enqueue(key, message, body, Entrance::Published)
             };
             after = after.max(commit);
             self.counters[Event::Routed] += 1;

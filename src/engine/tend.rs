@@ -8,6 +8,7 @@ use dassie_storage::{Message, UnixMillis};
 use super::agenda::{Task, Wait};
 use super::counters::Event;
 use super::death::Reason;
+use super::enqueue::Entrance;
 use super::queue::groups::Standing;
 use super::queue::lane::{Head, Tally};
 use super::queue::settings::Overflow;
@@ -21,6 +22,7 @@ const QUEUE_STEPS: &[Step] = &[
     Engine::carry_out_fates,
     Engine::release_retries,
     Engine::take_turns,
+    Engine::apply_key_notes,
     Engine::serve_consumers,
     Engine::expire_heads,
     Engine::drop_overflow,
@@ -154,7 +156,7 @@ impl Engine {
             }
             self.pace()?;
             self.queues[key].lane_mut(HELD).settle(place, &mut self.journal);
-            self.enqueue(key, &message, None, false);
+            self.enqueue(key, &message, None, Entrance::AfterHold);
         }
         Ok(())
     }

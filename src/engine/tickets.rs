@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use dassie_codec::Properties;
 use dassie_storage::record::Group;
-use dassie_storage::{Body, Key, Message};
+use dassie_storage::{Body, Message};
 
 use super::agenda::Wait;
 use super::arguments::{Arguments, identity_header};
@@ -25,7 +25,7 @@ fn group_of<'a>(header: Option<&str>, message: &Message<'a>) -> Option<Cow<'a, [
     identity_header(Properties::trusted(message.properties).headers(), header?).ok()?
 }
 
-fn ready_from(run: &Run, index: usize) -> impl Iterator<Item = Message<'_>> {
+pub fn ready_from(run: &Run, index: usize) -> impl Iterator<Item = Message<'_>> {
     let is_ready = |index: &usize| run.slots[*index].state == State::Ready;
     (index..run.slots.len()).filter(is_ready).take(LOOK_AHEAD).filter_map(|index| run.message(index))
 }
@@ -110,8 +110,8 @@ impl Engine {
         let Some(oldest) = follower.as_ref().and_then(|record| Message::decode(&mut &record[..])) else {
             return self.dead_letter_head(key, number, place, Reason::MaxLength);
         };
-        if let (Some(side), Some(name)) = (&queue.side, queue.deduplication_key(&oldest).filter(|_| oldest.holds_key)) {
-            self.lookups.set(Key::seen(side.shelf, &name), None, &mut self.journal);
+        if let Some(name) = queue.deduplication_key(&oldest).filter(|_| oldest.holds_key) {
+            self.release_key(key, &name);
         }
         self.note_change(key);
         self.dead_letter(key, &oldest, Reason::MaxLength);
@@ -181,13 +181,15 @@ impl Engine {
     }
 
     fn redeem_ticket(&mut self, key: QueueKey, number: u16, sequence: u64) {
-        let queue = &mut *self.queues[key];
-        let Some(side) = &mut queue.side else { return };
-        let Some(ticket) = side.tickets.remove(&(number, sequence)) else { return };
+        let Some(ticket) = self.queues[key].side.as_mut().and_then(|side| side.tickets.remove(&(number, sequence)))
+        else {
+            return;
+        };
         if let Some(name) = ticket.deduplication_key {
-            self.lookups.set(Key::seen(side.shelf, &name), None, &mut self.journal);
+            self.release_key(key, &name);
         }
-        let Some(name) = ticket.group else { return };
+        let queue = &mut *self.queues[key];
+        let (Some(side), Some(name)) = (&mut queue.side, ticket.group) else { return };
         queue.visible_after = self.journal.latest();
         if side.groups.leader_gone(&name) && self.advance_group(key, &name).is_err() {
             // The note is in the same commit as the settlement, so a crash cannot leave the group without a leader.

@@ -97,8 +97,8 @@ impl Engine {
                 }
                 Ok(outcome) => planned.push((draft, outcome, first_step..plan.steps.len())),
                 // Planning goes on, so that all the records are asked for together.
-                Err(Halt::Wait(_)) => incomplete = true,
-                Err(refused) => return Err(refused),
+                Err(Halt::Wait(Wait::Lookup)) => incomplete = true,
+                Err(halt) => return Err(halt),
             }
         }
         if incomplete {

@@ -46,6 +46,8 @@ pub const GROUP_FRONT: u16 = front_of(main_lane(0));
 pub const HELD: u16 = TOP + 1;
 /// The names of groups whose next message is to be fetched.
 pub const TURNS: u16 = TOP + 2;
+/// Changes to the holders of deduplication keys that are yet to be counted.
+pub const KEY_NOTES: u16 = TOP + 3;
 
 /// What a queue without consumers keeps at its head.
 const IDLE_WINDOW_BYTES: usize = 256 << 10;
