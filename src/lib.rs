@@ -30,6 +30,9 @@ mod engine;
 mod http;
 mod net;
 mod node;
+#[cfg(test)]
+#[path = "../tests/simulation/mod.rs"]
+mod simulation;
 mod tls;
 
 pub use broker::{Broker, Config, Error, Password};

@@ -1,0 +1,93 @@
+//! A deterministic simulation of the engine under faults.
+//!
+//! One seed decides the queues and their features, the memory limits, what each client does, and when
+//! the disk answers, the clock jumps and the broker crashes. A model that sees only what clients see
+//! checks each promise. `docs/guarantees.md` lists them.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `SIMULATION_SEED` | Runs only this seed, and prints all that happens |
+//! | `SIMULATION_SECONDS` | Runs random seeds for this long |
+
+/// Prints an event, if one seed was asked for.
+macro_rules! trace {
+    ($($text:tt)*) => {
+        if $crate::simulation::CHOSEN_SEED.is_some() {
+            println!($($text)*);
+        }
+    };
+}
+
+mod clients;
+mod disk;
+mod ending;
+mod model;
+mod scenario;
+mod store;
+mod wire;
+mod world;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use dassie_storage::Change;
+
+use self::disk::Disk;
+use self::world::World;
+
+const FIXED_SEEDS: Range<u64> = 0..100;
+/// Each found a bug that the fixed ones miss. A change to what the dice are used for makes them ordinary.
+const RARE_SEEDS: [u64; 1] = [36_485_083_406_386];
+const MAX_FAILURES: usize = 3;
+
+static CHOSEN_SEED: LazyLock<Option<u64>> = LazyLock::new(|| variable("SIMULATION_SEED"));
+
+fn variable(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
+}
+
+/// Runs `test` for each of `seeds`, or for what the environment asks for in their place.
+fn for_seeds(seeds: impl Iterator<Item = u64> + 'static, test: fn(u64)) {
+    let seeds: Box<dyn Iterator<Item = u64>> = match (*CHOSEN_SEED, variable("SIMULATION_SECONDS")) {
+        (Some(seed), _) => Box::new(std::iter::once(seed)),
+        (None, Some(seconds)) => {
+            let end = Instant::now() + Duration::from_secs(seconds);
+            Box::new((fastrand::u64(..1 << 48)..).take_while(move |_| Instant::now() < end))
+        }
+        (None, None) => Box::new(seeds),
+    };
+    let mut runs = 0;
+    let fails = |seed: &u64| std::panic::catch_unwind(|| test(*seed)).is_err();
+    let report = |seed: &u64| println!("repeat this failure with SIMULATION_SEED={seed}");
+    let failed: Vec<_> = seeds.inspect(|_| runs += 1).filter(fails).inspect(report).take(MAX_FAILURES).collect();
+    assert!(failed.is_empty(), "of {runs} seeds, these failed: {failed:?}");
+    println!("{runs} seeds passed");
+}
+
+/// Returns the changes of every commit.
+fn simulate(seed: u64, disk: Disk) -> Vec<Vec<Change>> {
+    let mut world = World::new(seed, disk);
+    world.run_with_faults();
+    world.drain();
+    world.dismantle()
+}
+
+#[test]
+fn every_promise_holds_under_faults() {
+    for_seeds(FIXED_SEEDS.chain(RARE_SEEDS), |seed| drop(simulate(seed, Disk::in_memory())));
+}
+
+#[test]
+fn the_same_seed_gives_the_same_commits() {
+    for_seeds(0..8, |seed| {
+        let [first, second] = [(); 2].map(|()| simulate(seed, Disk::in_memory()));
+        assert!(first == second, "two runs made different commits");
+    });
+}
+
+#[test]
+fn the_real_store_gives_the_same_answers_and_passes_its_check_after_each_crash() {
+    for_seeds(0..4, |seed| drop(simulate(seed, Disk::mirrored())));
+}

@@ -1,0 +1,224 @@
+//! The commands that simulated clients send, and what they read from a delivery.
+
+use dassie_codec::protocol::{AMQPClass, basic, channel, confirm, exchange, queue, tx};
+use dassie_codec::types::{AMQPValue, FieldTable};
+use dassie_codec::{Field, Properties, TableBuf, short_string};
+
+use super::model::{CHECK_LIMIT, CHECK_MILLIS, Id, Message};
+use super::scenario::{EXCHANGES, Place, Route};
+use crate::engine::io::{Command, Peer, Publish};
+
+pub const GROUP: &str = "group";
+/// The header of keys that are remembered while their message is queued.
+pub const TWIN: &str = "twin";
+
+pub fn peer() -> Peer {
+    let (mut capabilities, mut client_properties) = (TableBuf::new(), TableBuf::new());
+    capabilities.push("consumer_cancel_notify", Field::Bool(true)).push("connection.blocked", Field::Bool(true));
+    client_properties.push("capabilities", Field::Table(capabilities.as_table()));
+    let address = ([127, 0, 0, 1], 5672).into();
+    Peer {
+        user: "guest".into(),
+        vhost: "/".into(),
+        address,
+        local_address: address,
+        mechanism: "PLAIN".into(),
+        tls: None,
+        client_properties,
+        frame_max: 131_072,
+        channel_max: 16,
+        heartbeat_seconds: 0,
+    }
+}
+
+pub fn text(text: &str) -> AMQPValue {
+    AMQPValue::LongString(text.into())
+}
+
+pub fn table<const N: usize>(entries: [(&str, Option<AMQPValue>); N]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in entries.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+        table.insert(short_string(name), value);
+    }
+    table
+}
+
+macro_rules! method {
+    ($class:ident, $module:ident::$name:ident { $($fields:tt)* }) => {
+        Command::Method(Box::new(AMQPClass::$class($module::AMQPMethod::$name($module::$name { $($fields)* }))))
+    };
+}
+
+pub fn open_channel() -> Command {
+    method!(Channel, channel::Open {})
+}
+
+pub fn close_channel() -> Command {
+    method!(Channel, channel::Close { reply_code: 200, ..Default::default() })
+}
+
+pub fn select_confirms() -> Command {
+    method!(Confirm, confirm::Select { nowait: true })
+}
+
+pub fn select_transactions() -> Command {
+    method!(Tx, tx::Select {})
+}
+
+pub fn commit() -> Command {
+    method!(Tx, tx::Commit {})
+}
+
+pub fn rollback() -> Command {
+    method!(Tx, tx::Rollback {})
+}
+
+pub fn declare_exchange(name: &str, kind: &str, arguments: FieldTable) -> Command {
+    let (exchange, kind) = (short_string(name), short_string(kind));
+    method!(
+        Exchange,
+        exchange::Declare { exchange, kind, durable: true, nowait: true, arguments, ..Default::default() }
+    )
+}
+
+pub fn delete_exchange(name: &str) -> Command {
+    method!(Exchange, exchange::Delete { exchange: short_string(name), if_unused: false, nowait: true })
+}
+
+pub fn declare_queue(name: &str, durable: bool, arguments: FieldTable) -> Command {
+    method!(Queue, queue::Declare { queue: short_string(name), durable, nowait: true, arguments, ..Default::default() })
+}
+
+/// Its reply also says that all before it is durable.
+pub fn inspect(place: Place) -> Command {
+    method!(Queue, queue::Declare { queue: short_string(&place.name()), passive: true, ..Default::default() })
+}
+
+pub fn bind(queue: &str, exchange: &str) -> Command {
+    let (queue, exchange) = (short_string(queue), short_string(exchange));
+    method!(Queue, queue::Bind { queue, exchange, nowait: true, ..Default::default() })
+}
+
+pub fn purge(place: Place) -> Command {
+    method!(Queue, queue::Purge { queue: short_string(&place.name()), nowait: true })
+}
+
+pub fn delete_queue(place: Place, if_empty: bool) -> Command {
+    method!(Queue, queue::Delete { queue: short_string(&place.name()), if_unused: false, if_empty, nowait: true })
+}
+
+pub fn prefetch(prefetch_count: u16, global: bool) -> Command {
+    method!(Basic, basic::Qos { prefetch_count, global })
+}
+
+pub fn consume(place: Place, tag: &str, no_ack: bool, arguments: FieldTable) -> Command {
+    let (queue, consumer_tag) = (short_string(&place.name()), short_string(tag));
+    method!(Basic, basic::Consume { queue, consumer_tag, no_ack, nowait: true, arguments, ..Default::default() })
+}
+
+pub fn cancel(tag: &str) -> Command {
+    method!(Basic, basic::Cancel { consumer_tag: short_string(tag), nowait: false })
+}
+
+pub fn get(place: Place, no_ack: bool) -> Command {
+    method!(Basic, basic::Get { queue: short_string(&place.name()), no_ack })
+}
+
+pub fn body(id: Id, size: usize) -> Vec<u8> {
+    let mut body = vec![id as u8; size];
+    body[..size_of::<Id>()].copy_from_slice(&id.to_be_bytes());
+    body
+}
+
+/// The flags of the headers, the delivery mode and the priority, then that of the expiration.
+const PROPERTY_FLAGS: [u16; 2] = [0x3800, 0x0100];
+
+fn properties(headers: &TableBuf, persistent: bool, priority: u8, expiration: Option<u64>) -> Vec<u8> {
+    let flags = PROPERTY_FLAGS[0] | expiration.map_or(0, |_| PROPERTY_FLAGS[1]);
+    let headers = headers.as_table().as_bytes();
+    let length = (headers.len() as u32).to_be_bytes();
+    let mut bytes = [&flags.to_be_bytes()[..], &length, headers, &[1 + u8::from(persistent), priority]].concat();
+    if let Some(text) = expiration.map(|millis| millis.to_string()) {
+        bytes.push(text.len() as u8);
+        bytes.extend(text.as_bytes());
+    }
+    bytes
+}
+
+pub fn publish(id: Id, message: &Message) -> Command {
+    let mut headers = TableBuf::new();
+    let numbers = [
+        (GROUP, message.group.map(u64::from)),
+        (TWIN, message.twin.map(|twin| twin as u64)),
+        ("x-deduplication-header", message.keyed.then_some(id as u64)),
+        ("x-delay", (message.delay > 0).then_some(message.delay)),
+        ("x-dassie-epoch", message.sequence.map(|sequence| sequence.epoch)),
+        ("x-dassie-sequence", message.sequence.map(|sequence| sequence.number)),
+        ("x-dassie-check-after", message.prepared.then_some(CHECK_MILLIS)),
+        ("x-dassie-check-every", message.prepared.then_some(CHECK_MILLIS)),
+        ("x-dassie-check-limit", message.prepared.then_some(CHECK_LIMIT)),
+    ];
+    let texts = [
+        ("x-dassie-producer", message.sequence.map(|sequence| sequence.producer.to_string())),
+        ("x-dassie-prepare", message.prepared.then(|| id.to_string())),
+        ("x-dassie-check-queue", message.prepared.then(|| Place::Checks.name())),
+    ];
+    for (name, number) in numbers.into_iter().filter_map(|(name, number)| Some((name, number?))) {
+        headers.push(name, Field::Long(number as i64));
+    }
+    for (name, text) in texts.into_iter().filter_map(|(name, text)| Some((name, text?))) {
+        headers.push(name, Field::Text(text.as_bytes()));
+    }
+    let (exchange, key) = match message.route {
+        Route::To(queue) => ("", Place::Home(queue).name()),
+        Route::Fanout => (EXCHANGES[0], String::new()),
+        Route::Delayed => (EXCHANGES[1], String::new()),
+        Route::Deduplicated => (EXCHANGES[2], String::new()),
+    };
+    let properties = properties(&headers, message.persistent, message.priority, message.expiration);
+    Command::Publish(Publish::copy_of(exchange.as_bytes(), key.as_bytes(), &properties, &body(id, message.size), false))
+}
+
+pub fn decide(id: Id, commit: bool) -> Command {
+    let mut headers = TableBuf::new();
+    headers.push("x-dassie-prepare", Field::Text(id.to_string().as_bytes()));
+    let key: &[u8] = if commit { b"commit" } else { b"rollback" };
+    Command::Publish(Publish::copy_of(b"dassie.decide", key, &properties(&headers, false, 0, None), &[], false))
+}
+
+/// What a delivered message says of itself.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub id: Id,
+    /// The size of its body, if that is one that [`body`] makes.
+    pub intact_size: Option<usize>,
+    pub redelivered: bool,
+    pub returns: u64,
+    pub deaths: u64,
+    /// The queue and the reason of its latest death.
+    pub died: Option<(String, String)>,
+    pub offset: Option<u64>,
+    pub check_count: Option<u64>,
+}
+
+impl Delivery {
+    pub fn read(message: &dassie_storage::Message<'_>, redelivered: bool) -> Self {
+        let headers = Properties::parse(message.properties).expect("delivered properties are valid").headers();
+        let number = |name| headers.get(name).and_then(|value| value.as_i64()).map(|number| number as u64);
+        let text = |name| headers.get(name).and_then(|value| value.as_str()).map(str::to_owned);
+        let history = headers.get("x-death").and_then(|history| history.as_array());
+        let counts = history.iter().flat_map(|all| all.iter()).filter_map(|death| death.as_table()?.get("count"));
+        let bytes = message.body.inline();
+        let id = Id::from_be_bytes(*bytes.first_chunk().expect("a delivered body starts with its id"));
+        Self {
+            id,
+            intact_size: (body(id, bytes.len()) == bytes).then_some(bytes.len()),
+            redelivered,
+            returns: number("x-delivery-count").unwrap_or(0),
+            deaths: counts.filter_map(|count| count.as_i64()).sum::<i64>() as u64,
+            died: text("x-last-death-queue").zip(text("x-last-death-reason")),
+            offset: number("x-stream-offset"),
+            check_count: number("x-dassie-check-count"),
+        }
+    }
+}
