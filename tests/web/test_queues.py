@@ -61,7 +61,7 @@ def test_bodies_show_as_json_text_or_hex_and_no_digit_is_lost(page, sign_in, ch)
     ch.queue(name="q")
     ch.publish("q", text, headers={"trace": 9007199254740995})
     ch.publish("q", b"\xff\x00AB\n")
-    ch.publish("q", "x" * 100_000)
+    ch.publish("q", "word " * 100_000)
     sign_in("queues/%2F/q")
     json, binary, long = (page.locator(".message").nth(index) for index in range(3))
 
@@ -80,7 +80,7 @@ def test_bodies_show_as_json_text_or_hex_and_no_digit_is_lost(page, sign_in, ch)
     binary.click()
     expect(binary.locator("pre")).to_have_text("ff 00 41 42 0a ..AB.")
     long.click()
-    expect(long).to_contain_text("The first 64 KiB of 97.7 KiB")
+    expect(long.get_by_text("The first 256 KiB of 488.3 KiB")).to_be_visible()
     assert [message.redelivered for message in ch.drain("q")] == [False] * 3
 
 
@@ -117,7 +117,7 @@ def test_the_charts_follow_the_broker_and_the_page_says_when_it_is_gone(page, si
     expect(page.locator(".legend").first).to_contain_text(re.compile(r"Published[1-9]"))
     expect(page.locator(".legend").last).to_contain_text("Ready70")
     # The line ends seven eighths up a scale of 80.
-    expect(page.locator("path.series-0").last).to_have_attribute("d", re.compile(r"L100.00 12.50$"))
+    expect(page.locator("path.series-0:not(.dot)").last).to_have_attribute("d", re.compile(r"L100.00 12.50$"))
 
     dassie.kill()
     expect(page.locator("#problem")).to_contain_text("The broker does not answer.")

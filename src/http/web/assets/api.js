@@ -2,8 +2,6 @@
 
 const STORED_AS = "dassie-authorization";
 const READ_TIMEOUT_MILLIS = 30_000;
-/** How much of each body a peek asks for. */
-const BODY_BYTES = 64 * 1024;
 
 /** @typedef {Record<string, string | number | boolean>} Query */
 
@@ -91,7 +89,7 @@ export const queuePath = (queue, ...rest) => ["queues", queue.vhost, queue.name,
 
 /** @type {(queue: QueueName, count: number) => Promise<Message[]>} */
 export async function peek(queue, count) {
-  const text = await request("GET", queuePath(queue, "peek"), { count, truncate: BODY_BYTES });
+  const text = await request("GET", queuePath(queue, "peek"), { count });
   return JSON.parse(text, keepLongIntegers);
 }
 

@@ -69,6 +69,8 @@ export class Chart {
     const top = ceiling(Math.max(...this.#samples.flatMap((sample) => sample.values)));
     /** @type {(sample: Sample) => number} */
     const x = (sample) => 100 - (100 * (last.at - sample.at)) / span;
+    /** @type {(sample: Sample, value?: number) => string} */
+    const point = (sample, value = 0) => `${x(sample).toFixed(2)} ${(100 - (100 * value) / top).toFixed(2)}`;
     /** @type {(sample: Sample) => number} */
     const distance = (sample) => Math.abs(x(sample) - 100 * (this.#pointer ?? 1));
     const shown = this.#samples.reduce((best, sample) => (distance(sample) < distance(best) ? sample : best));
@@ -76,14 +78,16 @@ export class Chart {
     const lines = this.#labels.map((_, line) => {
       const steps = this.#samples.map((sample, index) => {
         const joined = sample.at - (this.#samples[index - 1]?.at ?? 0) < GAP_MILLIS;
-        const point = `${x(sample).toFixed(2)} ${(100 - (100 * (sample.values[line] ?? 0)) / top).toFixed(2)}`;
-        return joined ? `L${point}` : `M${point}h0`;
+        return (joined ? "L" : "M") + point(sample, sample.values[line]);
       });
       return shape("path", { class: `line series-${line}`, d: steps.join("") });
     });
+    const dots = shown.values.map((value, line) =>
+      shape("path", { class: `line dot series-${line}`, d: `M${point(shown, value)}h0` }),
+    );
     const cursor = this.#pointer === undefined ? "" : `M${x(shown)} 0V100`;
     const grid = shape("path", { class: "grid", d: `M0 0H100M0 50H100M0 100H100${cursor}` });
-    update(this.#plot, grid, lines.reverse());
+    update(this.#plot, grid, lines.reverse(), dots.reverse());
 
     const keys = this.#labels.map((label, line) => {
       const value = element("b", {}, this.#format(shown.values[line] ?? 0));

@@ -11,7 +11,7 @@ const find = (selector) => document.querySelector(selector);
 /** @type {(step: number) => void} */
 function moveToRow(step) {
   const all = /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("main [data-row]"));
-  const rows = [...all].filter((row) => row.offsetParent !== null);
+  const rows = [...all].filter((row) => row.checkVisibility());
   const row = rows[Math.max(0, rows.findIndex((row) => row.contains(document.activeElement)) + step)];
   (row?.querySelector("a") ?? row?.querySelector("button") ?? row)?.focus();
 }

@@ -5,6 +5,8 @@ import { bytes, count, field, moment } from "./format.js";
 import { isJson, layOut } from "./json.js";
 
 const PREVIEW_CHARACTERS = 200;
+/** A multiple of 4, so that base64 can be cut there. */
+const BODY_CHARACTERS = 256 * 1024;
 const HISTORY_HEADER = /^x-(death$|first-death-|last-death-)/;
 
 /** @type {Map<string, string>} */
@@ -74,7 +76,8 @@ function views({ payload, payload_encoding }) {
 /** @type {(message: Message) => HTMLElement} */
 function body(message) {
   const box = element("div");
-  const choices = views(message).map(([label, render]) => {
+  const payload = message.payload.slice(0, BODY_CHARACTERS);
+  const choices = views({ ...message, payload }).map(([label, render]) => {
     const choice = button(label, () => {
       for (const each of choices) each.ariaPressed = String(each === choice);
       box.replaceChildren(element("pre", { tabindex: "0" }, render()));
@@ -82,7 +85,7 @@ function body(message) {
     return choice;
   });
   choices[0]?.click();
-  const { payload, payload_bytes, payload_encoding } = message;
+  const { payload_bytes, payload_encoding } = message;
   const shownBytes = payload_encoding === "base64" ? atob(payload).length : new Blob([payload]).size;
   const cut = shownBytes < payload_bytes && muted(`The first ${bytes(shownBytes)} of ${bytes(payload_bytes)}`);
   const top = element("div", { class: "heading" }, element("h3", {}, "Body"), cut);

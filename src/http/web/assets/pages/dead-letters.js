@@ -3,7 +3,7 @@
 import { explain, get, peek, queuePath, send } from "../api.js";
 import { ask, attempt, notify } from "../dialog.js";
 import { button, card, element, heading, muted, name, queueLink } from "../dom.js";
-import { count, counted, duration } from "../format.js";
+import { count, counted, moment } from "../format.js";
 import { deaths, messageList, reasonBadge } from "../messages.js";
 import { deadLetterQueues } from "../targets.js";
 
@@ -12,7 +12,7 @@ const SAMPLE = 1000;
 const QUEUES_AT_A_TIME = 10;
 const MESSAGES_AT_A_TIME = 20;
 
-/** @typedef {{ from: string, reason: string, messages: Message[], latestSeconds: number }} Group */
+/** @typedef {{ from: string, reason: string, messages: Message[], firstSeconds: number }} Group */
 
 /** Largest first. @type {(messages: Message[]) => Group[]} */
 function group(messages) {
@@ -22,9 +22,9 @@ function group(messages) {
     const [death] = deaths(message);
     if (!death) continue;
     const key = JSON.stringify([death.queue, death.reason]);
-    const found = groups.get(key) ?? { from: death.queue, reason: death.reason, messages: [], latestSeconds: 0 };
+    const found = groups.get(key) ?? { from: death.queue, reason: death.reason, messages: [], firstSeconds: Infinity };
     found.messages.push(message);
-    found.latestSeconds = Math.max(found.latestSeconds, death.seconds ?? 0);
+    found.firstSeconds = Math.min(found.firstSeconds, death.seconds ?? Infinity);
     groups.set(key, found);
   }
   return [...groups.values()].sort((a, b) => b.messages.length - a.messages.length);
@@ -83,14 +83,14 @@ async function inBatches(items, batch, render) {
 }
 
 /** @type {(vhost: string, group: Group, isPartial: boolean, onRedrive: () => void) => HTMLElement} */
-function groupRow(vhost, { from, reason, messages, latestSeconds }, isPartial, onRedrive) {
+function groupRow(vhost, { from, reason, messages, firstSeconds }, isPartial, onRedrive) {
   const summary = element(
     "summary",
     { "data-row": "" },
     element("b", {}, count(messages.length), isPartial && "+"),
     reasonBadge(reason),
     element("span", { class: "source" }, muted("in "), name(from)),
-    latestSeconds > 0 && muted(`latest ${duration(Date.now() - latestSeconds * 1000)} ago`),
+    Number.isFinite(firstSeconds) && element("span", { class: "muted optional" }, `since ${moment(firstSeconds)}`),
   );
   const details = element("details", {}, summary);
   const fill = async () => {

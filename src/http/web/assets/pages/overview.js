@@ -45,7 +45,10 @@ const resources = (node) =>
   facts([
     ["Memory", share(node.mem_used, node.mem_limit, bytes)],
     ["Open files", share(node.fd_used, node.fd_total, count)],
-    ["Free disk", [`${bytes(node.disk_free)} `, muted(`publishers wait below ${bytes(node.disk_free_limit)}`)]],
+    [
+      "Free disk",
+      [`${bytes(node.disk_free)} `, muted(`(publishers are blocked below ${bytes(node.disk_free_limit)})`)],
+    ],
     ["Uptime", duration(node.uptime ?? 0)],
   ]);
 
