@@ -5,6 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use crate::engine::Engine;
 use crate::engine::metrics::{Depth, QueueFigures, Totals};
 use crate::node::{DiskFigures, Handle, Stopped};
 
@@ -49,18 +50,24 @@ fn urgency(depth: &Depth) -> impl Ord + use<> {
     (depth.parked > 0, depth.has_stored_offsets, depth.oldest_age_millis.unwrap_or(0), count)
 }
 
+/// This task and the engine's would otherwise hand the thread to each other, and no socket be read meanwhile.
+async fn look<T: Send + 'static>(node: &Handle, at: impl FnOnce(&Engine) -> T + Send + 'static) -> Result<T, Stopped> {
+    tokio::task::yield_now().await;
+    node.peek(at).await
+}
+
 impl Snapshot {
     pub async fn take(node: &Handle) -> Result<Self, Stopped> {
         let totals = node.peek(|engine| engine.totals()).await?;
 
         let mut publishers = 0;
         for keys in totals.channels.chunks(SLICE).map(<[_]>::to_vec) {
-            publishers += node.peek(move |engine| engine.count_publishers(&keys)).await?;
+            publishers += look(node, move |engine| engine.count_publishers(&keys)).await?;
         }
 
         let (mut sums, mut most_urgent) = (Sums::default(), BinaryHeap::new());
         for keys in totals.queues.chunks(SLICE).map(<[_]>::to_vec) {
-            for (key, depth) in node.peek(move |engine| engine.depths(&keys)).await? {
+            for (key, depth) in look(node, move |engine| engine.depths(&keys)).await? {
                 sums.add(&depth);
                 // The key breaks ties, so that idle queues do not come and go between scrapes.
                 let entry = (Reverse(urgency(&depth)), key);
@@ -74,7 +81,7 @@ impl Snapshot {
 
         // In one go, since a queue that is deleted and declared again must not be listed twice.
         let keys: Vec<_> = most_urgent.into_sorted_vec().into_iter().map(|(_, key)| key).collect();
-        let listed = node.peek(move |engine| engine.queue_figures(&keys, MAX_LISTED_LAGS)).await?;
+        let listed = look(node, move |engine| engine.queue_figures(&keys, MAX_LISTED_LAGS)).await?;
         Ok(Self { totals, sums, publishers, listed, disk: node.disk(), memory_limit: node.memory_limit() })
     }
 }

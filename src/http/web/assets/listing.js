@@ -71,6 +71,7 @@ export function listing({ title, noun, route, fields, columns, identify, searchH
       throw error;
     }
     if (request !== latestRequest) return;
+    if (page > 1 && reply.items.length === 0) return turnTo(1);
     table.markSorted(sort, descending);
     table.show(reply.items, name ? `No ${noun} matches “${name}”.` : `There are no ${noun}s.`);
     const before = (page - 1) * PAGE_SIZE;
