@@ -233,9 +233,12 @@ def test_with_too_many_queues_the_sums_cover_all_and_the_backlogs_are_listed(das
     assert scrape("dassie_unlisted_queues") == 700
 
 
-def test_the_management_port_shows_no_metrics_without_a_login(dassie):
+def test_the_management_port_shows_metrics_only_to_a_monitor(dassie):
     assert dassie.http("GET", "/metrics", auth=None).status == 401
     assert dassie.http("GET", "/metrics", auth=("guest", "wrong")).status == 401
+    for tag, status in (("policymaker", 401), ("monitoring", 200)):
+        dassie.http("PUT", f"/api/users/{tag}", {"password": "secret", "tags": tag})
+        assert dassie.http("GET", "/metrics", auth=(tag, "secret")).status == status
 
 
 def test_the_manual_names_every_metric(dassie):

@@ -9,17 +9,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::from_extractor_with_state;
-use axum::response::IntoResponse;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::Mutex;
 
 use self::process::Process;
 use self::snapshot::Snapshot;
 use super::api::Api;
-use super::caller::Caller;
+use super::caller::{Caller, Tag};
 use super::error::{Error, Result};
 use crate::node::Handle;
 
@@ -33,9 +33,14 @@ struct Exporter {
     turn: Arc<Mutex<()>>,
 }
 
-/// For the management API's port, where no name is shown without a login.
+/// For the management API's port, where only a monitor sees the names in every virtual host.
 pub(super) fn router_with_login(api: Api) -> Router {
-    router(api.node.clone()).route_layer(from_extractor_with_state::<Caller, _>(api))
+    router(api.node.clone()).route_layer(from_fn_with_state(api, require_monitor))
+}
+
+async fn require_monitor(caller: Caller, request: Request, next: Next) -> Result<Response> {
+    caller.require(Tag::Monitoring)?;
+    Ok(next.run(request).await)
 }
 
 /// For a listener of its own. As RabbitMQ's, it asks for no login.
