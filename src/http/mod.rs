@@ -12,7 +12,7 @@ mod message;
 pub mod metrics;
 mod object;
 mod rates;
-mod tables;
+pub mod tables;
 mod walk;
 mod web;
 

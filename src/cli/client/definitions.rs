@@ -35,6 +35,9 @@ enum Verb {
     Import {
         /// A file from Dassie or RabbitMQ, or - for standard input
         file: PathBuf,
+        /// Leave out and list what Dassie does not support, instead of importing nothing
+        #[arg(long)]
+        skip_unsupported: bool,
     },
 }
 
@@ -49,7 +52,9 @@ impl Action for Definitions {
                 save(&file, &definitions).map_err(|cause| format!("cannot write {name}: {cause}"))?;
                 remote.report(&format!("Exported to {name}."), &json!({"exported": name}))
             }
-            Verb::Import { file } => import(remote, &route, &file),
+            Verb::Import { file, skip_unsupported } => {
+                import(remote, &format!("{route}?skip_unsupported={skip_unsupported}"), &file)
+            }
         }
     }
 }
@@ -74,7 +79,9 @@ fn import(remote: &mut Remote, route: &str, file: &Path) -> Outcome {
     remote.ask(&format!("Import {name}, replacing users and policies of the same name"))?;
     let spinner = output::spinner("Importing");
     let body = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes).to_vec();
-    let reply = remote.api.request(Method::POST, route, body)?.json()?;
+    let reply = remote.api.request(Method::POST, route, body)?.json();
+    // The API's advice names its parameter, which here is a flag.
+    let reply = reply.map_err(|refusal| refusal.replace("?skip_unsupported=true", "--skip-unsupported"))?;
     drop(spinner);
     let unsupported = output::items(&reply["unsupported"]);
     remote.report(&format!("Imported {name}."), &json!({"imported": name, "unsupported": unsupported}))?;

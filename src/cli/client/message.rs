@@ -1,10 +1,11 @@
 //! A delivery in the JSON form that the HTTP API gives messages.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dassie_codec::{Properties, Table};
+use dassie_codec::Properties;
 use serde_json::{Value, json};
 
 use crate::client::Message;
+use crate::http::tables::{bytes_to_json, table_to_json};
 
 pub fn to_json(message: &Message) -> Value {
     let (payload, encoding) = match str::from_utf8(&message.body) {
@@ -12,8 +13,8 @@ pub fn to_json(message: &Message) -> Value {
         Err(_) => (BASE64_STANDARD.encode(&message.body), "base64"),
     };
     json!({
-        "exchange": text(&message.exchange),
-        "routing_key": text(&message.routing_key),
+        "exchange": bytes_to_json(&message.exchange),
+        "routing_key": bytes_to_json(&message.routing_key),
         "redelivered": message.redelivered,
         "properties": properties(message.properties()),
         "payload": payload,
@@ -22,41 +23,22 @@ pub fn to_json(message: &Message) -> Value {
     })
 }
 
-fn text(bytes: &[u8]) -> Value {
-    String::from_utf8_lossy(bytes).into()
-}
-
 fn properties(properties: Properties<'_>) -> Value {
     let all = [
-        ("content_type", properties.content_type().map(text)),
-        ("content_encoding", properties.content_encoding().map(text)),
-        ("headers", Some(properties.headers()).filter(|headers| !headers.is_empty()).map(table)),
+        ("content_type", properties.content_type().map(bytes_to_json)),
+        ("content_encoding", properties.content_encoding().map(bytes_to_json)),
+        ("headers", Some(properties.headers()).filter(|headers| !headers.is_empty()).map(table_to_json)),
         ("delivery_mode", properties.delivery_mode().map(Value::from)),
         ("priority", properties.priority().map(Value::from)),
-        ("correlation_id", properties.correlation_id().map(text)),
-        ("reply_to", properties.reply_to().map(text)),
-        ("expiration", properties.expiration().map(text)),
-        ("message_id", properties.message_id().map(text)),
+        ("correlation_id", properties.correlation_id().map(bytes_to_json)),
+        ("reply_to", properties.reply_to().map(bytes_to_json)),
+        ("expiration", properties.expiration().map(bytes_to_json)),
+        ("message_id", properties.message_id().map(bytes_to_json)),
         ("timestamp", properties.timestamp().map(Value::from)),
-        ("type", properties.message_type().map(text)),
-        ("user_id", properties.user_id().map(text)),
-        ("app_id", properties.app_id().map(text)),
-        ("cluster_id", properties.cluster_id().map(text)),
+        ("type", properties.message_type().map(bytes_to_json)),
+        ("user_id", properties.user_id().map(bytes_to_json)),
+        ("app_id", properties.app_id().map(bytes_to_json)),
+        ("cluster_id", properties.cluster_id().map(bytes_to_json)),
     ];
     all.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
-}
-
-fn table(table: Table<'_>) -> Value {
-    table.iter().map(|(key, value)| (String::from_utf8_lossy(key), field(value))).collect()
-}
-
-fn field(value: dassie_codec::Value<'_>) -> Value {
-    (value.as_bool().map(Value::from))
-        .or_else(|| value.as_timestamp().map(Value::from))
-        .or_else(|| value.as_i64().map(Value::from))
-        .or_else(|| value.as_f64().map(Value::from))
-        .or_else(|| value.as_bytes().map(text))
-        .or_else(|| value.as_table().map(table))
-        .or_else(|| value.as_array().map(|array| array.iter().map(field).collect()))
-        .unwrap_or_default()
 }

@@ -131,7 +131,8 @@ impl Remote {
         };
         let connection = self.api.block_on(Connection::open(&url, &self.api.trust, purpose))?;
         // Behind a port mapping, that port may be another broker's.
-        if connection.server_property("cluster_name").is_some_and(|name| overview["cluster_name"] != name) {
+        let is_ours = |name: String| overview["cluster_name"] == name || overview["node"] == name;
+        if !connection.server_property("cluster_name").is_none_or(is_ours) {
             return Err(format!("{} is not the broker at {}; give --amqp-url", url.endpoint, self.api.endpoint).into());
         }
         Ok(connection)
