@@ -53,11 +53,11 @@ def go(folder: Path) -> list[str]:
     return [str(_build(folder, ["go", "build", "-buildvcs=false", "-o", "client"]) / "client")]
 
 
-def rust(folder: Path, binary: str) -> list[str]:
+def rust(folder: Path, example: str) -> list[str]:
     require("build-essential")
     target = CACHE / f"{folder.name}-target"
-    _run(["cargo", "build", "--locked", "--target-dir", str(target)], folder)
-    return [str(target / "debug" / binary)]
+    _run(["cargo", "build", "--locked", "--examples", "--target-dir", str(target)], folder)
+    return [str(target / "debug" / "examples" / example)]
 
 
 def crate(name: str, version: str) -> list[str]:
