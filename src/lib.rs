@@ -35,6 +35,8 @@ mod node;
 mod simulation;
 mod tls;
 
+#[cfg(fuzzing)]
+pub use amqp::fuzz;
 pub use broker::{Broker, Config, Error, Password};
 #[doc(hidden)]
 pub use cli::main;

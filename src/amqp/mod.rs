@@ -6,6 +6,9 @@
 mod connection;
 mod decode;
 mod farewell;
+#[cfg(fuzzing)]
+#[path = "../../fuzz/harness.rs"]
+pub mod fuzz;
 mod handshake;
 mod intake;
 mod outbox;

@@ -1,0 +1,111 @@
+"""Writes inputs that already reach each feature, for the fuzzer to start from.
+
+Usage: seeds.py CORPUS_DIR, with tests/ on PYTHONPATH.
+"""
+
+import importlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+wire: Any = importlib.import_module("support.wire")  # it has no annotations
+
+Table = dict[str, Any]
+
+DEAD_LETTERING = {"x-dead-letter-exchange": "e", "x-dead-letter-routing-key": "b"}
+QUEUES: list[Table] = [
+    {},
+    {"x-max-priority": 5, "x-message-ttl": 200, "x-expires": 100_000},
+    {"x-max-length": 2, "x-max-length-bytes": 4000, "x-overflow": "reject-publish-dlx"},
+    {"x-queue-type": "quorum", "x-delivery-limit": 1, "x-single-active-consumer": True},
+    {"x-delayed-retry-min": 60, "x-delayed-retry-max": 500, "x-group-header": "group"},
+    {"x-message-deduplication": True, "x-cache-ttl": 300, "x-consumer-timeout": 400},
+]
+STREAM = {"x-queue-type": "stream", "x-max-age": "1s", "x-max-length-bytes": 5000}
+EXCHANGES: dict[str, Table] = {
+    "direct": {"alternate-exchange": "amq.fanout"},
+    "fanout": {},
+    "topic": {},
+    "headers": {},
+    "x-consistent-hash": {},
+    "x-delayed-message": {"x-delayed-type": "fanout"},
+    "x-message-deduplication": {"x-cache-ttl": 300},
+}
+HEADERS: list[Table] = [
+    {"group": "g", "x-deduplication-header": "k", "x-stream-filter-value": "v"},
+    {"group": "g", "x-delay": 100, "CC": ["b"], "BCC": ["1"]},
+    {"x-dassie-producer": "p", "x-dassie-sequence": 1, "x-dassie-epoch": 1},
+    {"x-dassie-prepare": "t", "x-dassie-check-queue": "b", "x-dassie-check-after": 60},
+    {"x-death": [{"queue": "a", "reason": "rejected", "count": 1}], "x-delivery-count": 1},
+]
+
+
+def method(name: str, **fields: Any) -> bytes:
+    return bytes(wire.method_frame(1, name, **fields))
+
+
+def publish(exchange: str, key: str, body: bytes = b"body", **properties: Any) -> bytes:
+    content: bytes = wire.header_frame(1, len(body), **properties) + wire.frame(3, 1, body)
+    return method("basic.publish", exchange=exchange, routing_key=key, mandatory=True) + content
+
+
+def session(kind: str, arguments: Table, is_transactional: bool) -> Iterator[bytes]:
+    yield method("channel.open")
+    yield method("tx.select" if is_transactional else "confirm.select")
+    yield method(
+        "exchange.declare", exchange="e", type=kind, durable=True, arguments=EXCHANGES[kind]
+    )
+    yield method("queue.declare", queue="a", durable=True, arguments=arguments)
+    yield method("queue.declare", queue="b", durable=is_transactional)
+    for queue in "ab":
+        yield method("queue.bind", queue=queue, exchange="e", routing_key="1")
+    yield method("exchange.bind", destination="e", source="amq.topic", routing_key="*.#")
+    yield method("basic.qos", prefetch_count=3)
+    for headers in HEADERS:
+        yield publish("e", "1", headers=headers, delivery_mode=2, priority=3)
+    yield publish("amq.topic", "1", bytes(1500), expiration="100")
+    yield publish("dassie.decide", "commit", headers={"x-dassie-prepare": "t"})
+    commit = method("tx.commit") if is_transactional else b""
+    yield commit
+    yield method("basic.get", queue="b", no_ack=True)
+    position = {"x-stream-offset": "first"} if arguments is STREAM else {"x-priority": 1}
+    yield method("basic.consume", queue="a", consumer_tag="c", arguments=position)
+    yield publish("", "a", delivery_mode=2)
+    yield method("basic.nack", tag=2, requeue=True)
+    yield method("basic.reject", tag=3)
+    yield method("basic.ack", tag=0, multiple=True)
+    yield commit
+    yield method("basic.recover", requeue=True)
+    yield method("basic.cancel", consumer_tag="c")
+    yield method("basic.consume", queue="amq.rabbitmq.reply-to", no_ack=True)
+    yield publish("", "a", reply_to="amq.rabbitmq.reply-to")
+    yield method("queue.purge", queue="b")
+    yield method("queue.unbind", queue="a", exchange="e", routing_key="1")
+    yield method("queue.delete", queue="b")
+    yield method("exchange.delete", exchange="e")
+    yield method("channel.close")
+
+
+def main(corpus: Path) -> None:
+    queues = [*(queue | DEAD_LETTERING for queue in QUEUES), STREAM]
+    sessions = [
+        b"".join(session(kind, arguments, is_transactional))
+        for kind in EXCHANGES
+        for arguments in queues
+        for is_transactional in (False, True)
+    ]
+    proxy = [
+        b"PROXY TCP4 203.0.113.9 203.0.113.1 4321 5672\r\n",
+        b"PROXY TCP6 2001:db8::9 2001:db8::1 4321 5672\r\n",
+        b"\r\n\r\n\0\r\nQUIT\n\x21\x11\x00\x0c" + bytes(12),
+    ]
+    seeds = {"codec": sessions[:14], "connection": sessions, "message": [bytes(19)], "proxy": proxy}
+    for target, inputs in seeds.items():
+        (corpus / target).mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(inputs):
+            (corpus / target / f"seed-{number}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
