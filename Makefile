@@ -2,11 +2,15 @@
 
 CARGO := scripts/cargo
 PYTEST := scripts/pytest
-BINARY := $(or $(CARGO_TARGET_DIR),target)/release/dassie
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BINARY := $(TARGET)/release/dassie
+PACKAGES := $(TARGET)/packages
+# Programs that rustc builds without cargo.
+STANDALONE := bench/load/main.rs bench/relay.rs
 
 # The suites start brokers and load them; side by side they would starve each other.
 .NOTPARALLEL:
-.PHONY: build run test test-rust test-broker test-interop test-long lint help
+.PHONY: build run test test-rust test-broker test-interop test-long simulate fuzz bench package lint help
 
 build: ## Build the release binary, target/release/dassie
 	$(CARGO) build --locked --release
@@ -20,21 +24,42 @@ test-rust: ## Unit, property and simulation tests
 	$(CARGO) test --locked --workspace
 
 test-broker: build ## Black-box tests of the release binary
+	scripts/require openssl
 	DASSIE="$(BINARY)" $(PYTEST) tests -m "not long"
 
 test-interop: build ## Stock clients against the release binary
 	DASSIE="$(BINARY)" $(PYTEST) interop -m "not long"
 
-test-long: build ## Soaks, million-message cases and the slower clients
-	DASSIE="$(BINARY)" $(PYTEST) tests -m long
+test-long: build package ## Soaks, million-message cases, the packages and the slower clients
+	DASSIE="$(BINARY)" DASSIE_PACKAGES="$(PACKAGES)" $(PYTEST) tests -m long
 	DASSIE="$(BINARY)" $(PYTEST) interop -m long
 
-lint: ## rustfmt, clippy, ruff, mypy and shellcheck
+simulate: ## Simulate faults with random seeds; SIMULATION_SECONDS=600 sets how long
+	SIMULATION_SECONDS=$(or $(SIMULATION_SECONDS),600) $(CARGO) test --locked --lib \
+		simulation::every_promise_holds_under_faults -- --nocapture
+
+fuzz: ## Fuzz the parsers and a whole connection; FUZZ_SECONDS=60 sets how long each
+	scripts/fuzz
+
+bench: build ## Speed beside RabbitMQ; BENCH=backlog chooses another script in bench/
+	"$$(scripts/python-env tests/requirements.txt)/bin/python" -B bench/$(or $(BENCH),compare).py "$(BINARY)" $(ARGS)
+
+# Its own directory, so that neither this build nor the usual one undoes the other.
+package: ## Make a tarball and a .deb in target/packages
+	ROCKSDB=$(or $(ROCKSDB),static) $(CARGO) build --locked --release --target-dir "$(TARGET)/portable"
+	rm -rf "$(PACKAGES)"
+	scripts/package "$(TARGET)/portable/release/dassie" "$(PACKAGES)"
+
+lint: ## Check the format, lints and types of all the code
 	scripts/require-rust rustfmt clippy
 	cargo fmt --all --check
-	rustfmt --edition 2024 --check interop/lapin/src/main.rs
+	rustfmt --edition 2024 --check interop/*/src/main.rs $(STANDALONE) fuzz/targets/*.rs
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	for program in $(STANDALONE); do \
+		clippy-driver --edition 2024 -D warnings --emit metadata --out-dir "$(TARGET)/lint" $$program || exit; \
+	done
 	scripts/lint-scripts
+	scripts/lint-web
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-13s %s\n", $$1, $$2 }' Makefile
