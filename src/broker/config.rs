@@ -37,6 +37,10 @@ pub struct Config {
     pub listen: Vec<SocketAddr>,
     /// The addresses for HTTP. There may be none.
     pub http: Vec<SocketAddr>,
+    /// The addresses for HTTP over TLS, which needs `tls_cert` and `tls_key`.
+    pub https: Vec<SocketAddr>,
+    /// The addresses that serve only `/metrics`, and ask for no login.
+    pub metrics: Vec<SocketAddr>,
     /// The addresses for AMQP over TLS, which needs `tls_cert` and `tls_key`.
     pub tls_listen: Vec<SocketAddr>,
     /// A PEM file with the broker's certificate, followed by any intermediate ones.
@@ -58,6 +62,8 @@ pub struct Config {
     pub default_pass: Password,
     /// The virtual host that a new data directory gets.
     pub default_vhost: String,
+    /// A definitions file to import at each start, before any client is served.
+    pub definitions: Option<PathBuf>,
     /// The users who may log in from this machine only.
     pub loopback_users: Vec<String>,
     /// The memory budget in bytes. `None` takes a share of the cgroup's or the machine's memory.
@@ -81,6 +87,8 @@ impl Default for Config {
             ephemeral: false,
             listen: loopback(5672),
             http: loopback(15672),
+            https: Vec::new(),
+            metrics: Vec::new(),
             tls_listen: Vec::new(),
             tls_cert: None,
             tls_key: None,
@@ -91,6 +99,7 @@ impl Default for Config {
             default_user: "guest".into(),
             default_pass: "guest".into(),
             default_vhost: "/".into(),
+            definitions: None,
             loopback_users: vec!["guest".into()],
             memory_limit: None,
             disk_free_limit: 256 * MIB,

@@ -3,6 +3,7 @@
 mod config;
 mod descriptors;
 mod memory;
+mod populate;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -18,7 +19,8 @@ use tracing::{info, warn};
 pub use self::config::{Config, Password};
 use self::descriptors::Descriptors;
 use self::memory::Budget;
-use crate::access::{Access, BootstrapError};
+use self::populate::{PopulateError, populate};
+use crate::access::Access;
 use crate::net::{self, BindError, Listener, Stopping};
 use crate::node::{Node, NodeError, Options};
 use crate::tls::{self, Tls};
@@ -61,7 +63,7 @@ enum Cause {
     #[error("{0}")]
     Node(NodeError),
     #[error(transparent)]
-    Bootstrap(BootstrapError),
+    Populate(PopulateError),
     #[error("start-up was cut short: {0}")]
     Interrupted(JoinError),
 }
@@ -75,6 +77,8 @@ pub struct Broker {
     amqp_addresses: Vec<SocketAddr>,
     tls_addresses: Vec<SocketAddr>,
     http_addresses: Vec<SocketAddr>,
+    https_addresses: Vec<SocketAddr>,
+    metrics_addresses: Vec<SocketAddr>,
     /// Last, so that it outlives the store.
     temporary: Option<TempDir>,
 }
@@ -101,6 +105,8 @@ impl Broker {
         // A taken port is found before the store is touched. Early clients wait in the backlog.
         let amqp_listeners = net::bind_all(&config.listen).map_err(Cause::Bind)?;
         let tls_listeners = net::bind_all(&config.tls_listen).map_err(Cause::Bind)?;
+        let https_listeners = net::bind_all(&config.https).map_err(Cause::Bind)?;
+        let metrics_listeners = net::bind_all(&config.metrics).map_err(Cause::Bind)?;
         let http_listeners = net::bind_all(&config.http).map_err(Cause::Bind)?;
 
         let temporary = config.ephemeral.then(|| TempDir::with_prefix("dassie-"));
@@ -128,7 +134,7 @@ impl Broker {
         info!(open_files = descriptors.limit, "connection limit: {}", limits.max_connections);
 
         let access = Access::new(node.handle(), config.loopback_users.clone());
-        populate(&config, &access).await?;
+        populate(&config, &node.handle(), &access).await.map_err(Cause::Populate)?;
         let (stopping, stopped) = Stopping::channel();
         let amqp = amqp::Server::new(node.handle(), access.clone(), limits, proxies, stopped.clone());
         let http = http::Server::new(node.handle(), access, descriptors.http, stopped);
@@ -140,12 +146,32 @@ impl Broker {
             amqp.clone().serve(each, tls.clone())
         });
         let http_addresses = spawn_each("HTTP", http_listeners, &mut listeners, |each| http.clone().serve(each, None));
-        for (protocol, addresses) in
-            [("amqp", &amqp_addresses), ("amqp/ssl", &tls_addresses), ("http", &http_addresses)]
-        {
+        let https_addresses =
+            spawn_each("HTTPS", https_listeners, &mut listeners, |each| http.clone().serve(each, tls.clone()));
+        let metrics = http.for_metrics();
+        let metrics_addresses =
+            spawn_each("metrics", metrics_listeners, &mut listeners, |each| metrics.clone().serve(each, None));
+        for (protocol, addresses) in [
+            ("amqp", &amqp_addresses),
+            ("amqp/ssl", &tls_addresses),
+            ("http", &http_addresses),
+            ("https", &https_addresses),
+            ("http/prometheus", &metrics_addresses),
+        ] {
             addresses.iter().for_each(|address| http.announce(protocol, *address));
         }
-        Ok(Self { listeners, stopping, node, tls, amqp_addresses, tls_addresses, http_addresses, temporary })
+        Ok(Self {
+            listeners,
+            stopping,
+            node,
+            tls,
+            amqp_addresses,
+            tls_addresses,
+            http_addresses,
+            https_addresses,
+            metrics_addresses,
+            temporary,
+        })
     }
 
     /// Where AMQP is served, with the real port where 0 was asked for.
@@ -161,6 +187,16 @@ impl Broker {
     /// Where HTTP is served, with the real port where 0 was asked for.
     pub fn http_addresses(&self) -> &[SocketAddr] {
         &self.http_addresses
+    }
+
+    /// Where HTTP over TLS is served, with the real port where 0 was asked for.
+    pub fn https_addresses(&self) -> &[SocketAddr] {
+        &self.https_addresses
+    }
+
+    /// Where only `/metrics` is served, with the real port where 0 was asked for.
+    pub fn metrics_addresses(&self) -> &[SocketAddr] {
+        &self.metrics_addresses
     }
 
     /// Reads the TLS files again, for connections yet to come. If one of them is bad, nothing changes.
@@ -206,20 +242,11 @@ where
     addresses
 }
 
-/// Creates what must be there before the first client is.
-async fn populate(config: &Config, access: &Access) -> Result<(), Cause> {
-    let Config { default_user: user, default_pass: Password(password), default_vhost: vhost, .. } = config;
-    if access.bootstrap(user, password, vhost).await.map_err(Cause::Bootstrap)? {
-        info!(user, vhost, "created the first user and virtual host");
-    } else if config.default_pass != Config::default().default_pass {
-        info!("default-user and default-pass are not applied: the data directory is not new");
-    }
-    Ok(())
-}
-
 /// `None` only if no listener needs TLS.
 fn load_tls(config: &Config) -> Result<Option<Tls>, Cause> {
-    let Some((setting, _)) = [("tls-listen", &config.tls_listen)].into_iter().find(|(_, each)| !each.is_empty()) else {
+    let Some((setting, _)) =
+        [("tls-listen", &config.tls_listen), ("https", &config.https)].into_iter().find(|(_, each)| !each.is_empty())
+    else {
         if config.tls_cert.is_some() {
             warn!("tls-cert is unused: no listener speaks TLS");
         }

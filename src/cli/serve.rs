@@ -38,6 +38,10 @@ pub struct Serve {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     ephemeral: Option<bool>,
 
+    /// Users, queues, policies and the like to import at each start, as Dassie or RabbitMQ exports them
+    #[arg(long, value_name = "FILE")]
+    definitions: Option<PathBuf>,
+
     /// An address for AMQP clients; may be repeated; port 0 picks a free port
     #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
     #[arg(default_values = Config::default().listen.iter().map(ToString::to_string))]
@@ -47,6 +51,10 @@ pub struct Serve {
     #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
     #[arg(default_values = Config::default().http.iter().map(ToString::to_string))]
     http: Vec<Addresses>,
+
+    /// An address that serves only /metrics, with no login; usually on port 15692; may be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
+    metrics: Vec<Addresses>,
 
     /// A load balancer's address or network; its AMQP connections must begin with a PROXY header
     #[arg(long, value_name = "NETWORK", value_parser = values::network, value_delimiter = ',')]
@@ -73,6 +81,11 @@ pub struct Serve {
     #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
     #[arg(help_heading = "TLS")]
     tls_listen: Vec<Addresses>,
+
+    /// An address for HTTP over TLS, usually on port 15671; may be repeated
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
+    #[arg(help_heading = "TLS")]
+    https: Vec<Addresses>,
 
     /// The broker's certificate and then any intermediate ones, as PEM; SIGHUP reloads the TLS files
     #[arg(long, value_name = "FILE", help_heading = "TLS")]
@@ -148,6 +161,8 @@ impl Serve {
             ephemeral: self.ephemeral.unwrap_or_default(),
             listen: self.listen.concat(),
             http: self.http.concat(),
+            https: self.https.concat(),
+            metrics: self.metrics.concat(),
             tls_listen: self.tls_listen.concat(),
             tls_cert: self.tls_cert,
             tls_key: self.tls_key,
@@ -158,6 +173,7 @@ impl Serve {
             default_user: self.default_user,
             default_pass: self.default_pass.into(),
             default_vhost: self.default_vhost,
+            definitions: self.definitions,
             loopback_users: self.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
             memory_limit: self.memory_limit,
             disk_free_limit: self.disk_free_limit,

@@ -68,6 +68,11 @@ impl Server {
         Self { api, router, seats: Arc::new(Semaphore::new(max_connections)), stopping }
     }
 
+    /// A server of `/metrics` alone, within the same limit on connections.
+    pub fn for_metrics(&self) -> Self {
+        Self { router: metrics::router(self.api.node.clone()), ..self.clone() }
+    }
+
     /// Tells the overview and the health checks of a listener. `protocol` is RabbitMQ's name for it:
     /// `amqp`, `amqp/ssl`, `http`, `https` or `http/prometheus`.
     pub fn announce(&self, protocol: &'static str, address: SocketAddr) {

@@ -1,0 +1,54 @@
+//! What must be there before the first client is: the definitions file, and a user.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use tracing::info;
+
+use super::{Config, Password};
+use crate::access::{Access, BootstrapError};
+use crate::http::{self, ImportError};
+use crate::node::Handle;
+
+const MAX_DEFINITIONS_BYTES: u64 = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PopulateError {
+    #[error("cannot read the definitions in {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("cannot import the definitions in {}: {cause}", path.display())]
+    Import { path: PathBuf, cause: ImportError },
+    #[error(transparent)]
+    Bootstrap(#[from] BootstrapError),
+}
+
+pub async fn populate(config: &Config, node: &Handle, access: &Access) -> Result<(), PopulateError> {
+    let Config { default_user: user, default_pass: Password(password), default_vhost: vhost, .. } = config;
+    // First, so that a file with users of its own never gets `guest` beside them.
+    import(config, node).await?;
+    if access.bootstrap(user, password, vhost).await? {
+        info!(user, vhost, "created the first user and virtual host");
+        // What the file says of that virtual host wins.
+        import(config, node).await?;
+    } else if config.default_pass != Config::default().default_pass {
+        info!("default-user and default-pass are not applied: the broker has its users already");
+    }
+    Ok(())
+}
+
+async fn import(config: &Config, node: &Handle) -> Result<(), PopulateError> {
+    let Some(path) = &config.definitions else { return Ok(()) };
+    let text = read(path).map_err(|cause| PopulateError::Unreadable { path: path.clone(), cause })?;
+    http::import(node, text).await.map_err(|cause| PopulateError::Import { path: path.clone(), cause })
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    File::open(path)?.take(MAX_DEFINITIONS_BYTES + 1).read_to_end(&mut text)?;
+    if text.len() as u64 > MAX_DEFINITIONS_BYTES {
+        Err(io::Error::other("it is larger than 256 MiB"))
+    } else {
+        Ok(text)
+    }
+}

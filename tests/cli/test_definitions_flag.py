@@ -1,0 +1,49 @@
+"""--definitions"""
+
+import json
+
+import pytest
+
+from support import wire
+from support.process import StartFailed
+
+QUEUE = {"vhost": "/", "name": "work", "durable": True, "auto_delete": False, "arguments": {}}
+USER = {
+    "users": [{"name": "app", "password": "secret", "tags": []}],
+    "permissions": [{"user": "app", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}],
+}
+
+
+@pytest.fixture
+def start_with(start_dassie, tmp_path):
+    def start(definitions):
+        (tmp_path / "definitions.json").write_text(json.dumps(definitions))
+        return start_dassie("--definitions", tmp_path / "definitions.json")
+
+    return start
+
+
+def test_a_file_without_users_is_imported_at_each_start_beside_guest(start_with):
+    vhost = {"name": "/", "description": "Mine"}
+    broker = start_with({"vhosts": [vhost], "queues": [QUEUE]})
+    assert broker.http("GET", "/api/vhosts/%2F").json()["description"] == "Mine"
+    assert broker.connect().has_queue("work")
+    broker.channel().call("queue.delete", queue="work")
+    assert broker.restart().connect().has_queue("work")
+
+
+def test_a_file_with_users_gets_no_guest(start_with):
+    broker = start_with({**USER, "queues": [QUEUE]})
+    assert broker.restart().connect(user="app", password="secret").has_queue("work")
+    with pytest.raises(wire.ConnectionClosed, match="Login was refused"):
+        broker.connect()
+
+
+def test_a_bad_entry_stops_start_up_and_is_named(start_with):
+    with pytest.raises(StartFailed, match="cannot import .*definitions.json: .*nowhere"):
+        start_with({"queues": [{**QUEUE, "vhost": "nowhere"}]})
+
+
+def test_a_missing_file_stops_start_up(start_dassie, tmp_path):
+    with pytest.raises(StartFailed, match="cannot read the definitions in .*absent.json"):
+        start_dassie("--definitions", tmp_path / "absent.json")
