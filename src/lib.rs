@@ -26,6 +26,7 @@ mod amqp;
 mod broker;
 mod cli;
 mod client;
+mod cluster;
 mod engine;
 mod http;
 mod net;

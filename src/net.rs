@@ -44,6 +44,10 @@ impl Stopping {
         (sender, Self(receiver))
     }
 
+    pub fn has_begun(&self) -> bool {
+        *self.0.borrow() || self.0.has_changed().is_err()
+    }
+
     pub async fn wait(mut self) {
         let _ = self.0.wait_for(|&stopping| stopping).await;
     }
@@ -121,9 +125,14 @@ impl Listener {
             }
         }
         drop(self);
-        let _ = timeout(STOP_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
-        tasks.shutdown().await;
+        wind_up(tasks).await;
     }
+}
+
+/// Waits for connections to end by themselves, though not for long.
+pub async fn wind_up(mut tasks: JoinSet<()>) {
+    let _ = timeout(STOP_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
+    tasks.shutdown().await;
 }
 
 /// An IPv4 client of an IPv6 socket under its IPv4 address.

@@ -97,6 +97,10 @@ impl<S: Transport> Connection<S> {
             Err(end) => Poll::Ready(end),
         })
         .await;
+        let end = match self.session.parting_words().filter(|_| matches!(end, End::Abandoned)) {
+            Some(words) if self.outbox.push_method(0, &words.connection_close((0, 0))).is_ok() => End::Refused,
+            _ => end,
+        };
         match end {
             End::Refused | End::Closed | End::Abandoned => {
                 debug!("connection ended: {end}");

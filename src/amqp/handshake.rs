@@ -54,6 +54,8 @@ pub enum HandshakeError {
         /// For a client that has asked to be told.
         refusal: Option<Refusal>,
     },
+    #[error("the broker is stopping, or its cluster has no leader")]
+    NoEngine,
     #[error("{0}")]
     Refused(Refusal, (u16, u16)),
     #[error("{0}")]
@@ -91,7 +93,9 @@ impl<S: Transport> Handshake<'_, S> {
                 (access.authenticate(&credentials, origin.address.ip()).await, credentials.user)
             }
         };
-        if let Err(cause) = verdict {
+        // Without an engine nobody can be known. Clients would take a refusal here for a wrong password.
+        let has_engine = verdict != Err(LoginError::Stopping);
+        if has_engine && let Err(cause) = verdict {
             let refusal = wants_login_failures(client_properties.as_table()).then(|| login_refusal(&mechanism));
             return Err(HandshakeError::Login { user, cause, refusal });
         }
@@ -105,6 +109,9 @@ impl<S: Transport> Handshake<'_, S> {
             AMQPMethod::Open(open) => open.virtual_host.to_string(),
             other => return Err(unexpected(&AMQPClass::Connection(other))),
         };
+        if !has_engine {
+            return Err(HandshakeError::NoEngine);
+        }
         Ok(Peer {
             user,
             vhost,

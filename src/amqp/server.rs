@@ -8,7 +8,7 @@ use std::time::Duration;
 use dassie_codec::protocol::{AMQPClass, connection};
 use ipnet::IpNet;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 use tracing::{Instrument, Span, debug, info, warn, warn_span};
 
@@ -22,6 +22,7 @@ use super::proxy;
 use super::reader::Reader;
 use super::transport::{Origin, Transport};
 use crate::access::Access;
+use crate::cluster::{Client, Gateway, Link, Protocol};
 use crate::engine::refusal::Code;
 use crate::net::{self, Listener, Stopping};
 use crate::node::Handle;
@@ -49,6 +50,8 @@ struct Arrival {
 /// What all AMQP connections share.
 pub struct Server {
     node: Handle,
+    /// `None` on a single node.
+    cluster: Option<Gateway>,
     access: Access,
     limits: Limits,
     /// Whoever connects from here must begin with a PROXY header.
@@ -61,13 +64,21 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(node: Handle, access: Access, limits: Limits, proxies: Vec<IpNet>, stopping: Stopping) -> Arc<Self> {
+    pub fn new(
+        node: Handle,
+        cluster: Option<Gateway>,
+        access: Access,
+        limits: Limits,
+        proxies: Vec<IpNet>,
+        stopping: Stopping,
+    ) -> Arc<Self> {
         Arc::new(Self {
             intake: Intake::new(node.intake_bytes()),
             cluster_name: format!("dassie@{}", rustix::system::uname().nodename().to_string_lossy()),
             seats: Arc::new(Semaphore::new(limits.max_connections)),
             doorstep: Arc::new(Semaphore::new(limits.max_turned_away)),
             node,
+            cluster,
             access,
             limits,
             proxies,
@@ -88,11 +99,7 @@ impl Server {
     ) -> Option<impl Future<Output = ()> + use<>> {
         let local_address = net::canonical(socket.local_addr().ok()?);
         let mut origin = Origin { address, local_address, tls: None, certified_user: None };
-        let (place, has_seat) = match self.seats.clone().try_acquire_owned() {
-            Ok(seat) => (seat, true),
-            Err(_) => (self.doorstep.clone().try_acquire_owned().ok()?, false),
-        };
-        let arrival = Arrival { at: Instant::now(), has_seat };
+        let (place, arrival) = self.take_place()?;
         // Each stage is boxed, so that a connection pays only for the one it is in.
         Some(async move {
             let _place = place;
@@ -103,7 +110,7 @@ impl Server {
             }
             let span = span_of(origin.address);
             match tls {
-                None => self.attend(socket, origin, arrival).instrument(span).await,
+                None => self.route(socket, origin, arrival).instrument(span).await,
                 Some(tls) => Box::pin(self.attend_over(tls, socket, origin, arrival).instrument(span)).await,
             }
         })
@@ -113,7 +120,48 @@ impl Server {
         if let Some(stream) = Box::pin(self.prelude("TLS handshake", arrival, tls.accept_amqp(socket))).await {
             let version = tls::version(&stream).to_owned();
             let origin = Origin { tls: Some(version), certified_user: tls.user_of(&stream), ..origin };
-            self.attend(stream, origin, arrival).await;
+            self.route(stream, origin, arrival).await;
+        }
+    }
+
+    fn take_place(&self) -> Option<(OwnedSemaphorePermit, Arrival)> {
+        let (place, has_seat) = match self.seats.clone().try_acquire_owned() {
+            Ok(seat) => (seat, true),
+            Err(_) => (self.doorstep.clone().try_acquire_owned().ok()?, false),
+        };
+        Some((place, Arrival { at: Instant::now(), has_seat }))
+    }
+
+    /// Serves the client of another node, and never passes it on again.
+    pub async fn serve_relayed(self: Arc<Self>, link: Link, client: Client) {
+        let Client { address, local_address, tls, certified_user, .. } = client;
+        if let Some((_place, arrival)) = self.take_place() {
+            let origin = Origin { address, local_address, tls, certified_user };
+            self.attend(link, origin, arrival).instrument(span_of(address)).await;
+        }
+    }
+
+    async fn route<S: Transport>(&self, mut stream: S, origin: Origin, arrival: Arrival) {
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| arrival.has_seat)
+            && Box::pin(self.relay(cluster, &mut stream, origin.clone())).await
+        {
+            return;
+        }
+        self.attend(stream, origin, arrival).await;
+    }
+
+    /// Says whether the client was the leader's to serve, and has been.
+    async fn relay(&self, cluster: &Gateway, stream: &mut impl Transport, origin: Origin) -> bool {
+        let Origin { address, local_address, tls, certified_user } = origin;
+        let client = Client { protocol: Protocol::Amqp, address, local_address, tls, certified_user };
+        let carried = async {
+            let outcome = cluster.route(client).await?.carry(stream).await;
+            Some(outcome.unwrap_or_else(|error| debug!("connection to the leader ended: {error}")))
+        };
+        tokio::select! {
+            biased;
+            carried = carried => carried.is_some(),
+            () = self.stopping.clone().wait() => true,
         }
     }
 
@@ -200,6 +248,9 @@ impl Server {
                 (Some(AMQPClass::Connection(connection::AMQPMethod::CloseOk(connection::CloseOk {}))), false)
             }
             HandshakeError::Login { refusal: Some(refusal), .. } => (Some(refusal.connection_close((0, 0))), true),
+            HandshakeError::NoEngine => {
+                (Some(Code::ConnectionForced.because(self.node.absence()).connection_close(handshake::OPEN)), true)
+            }
             HandshakeError::Refused(refusal, blame) => (Some(refusal.connection_close(blame)), true),
         };
         let mut outbox = Outbox::new(HANDSHAKE_FRAME_MAX);

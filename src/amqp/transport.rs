@@ -10,6 +10,7 @@ use bytes::BufMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Interest};
 use tokio::net::TcpStream;
 
+use crate::cluster::Link;
 use crate::tls;
 
 /// The most that one read takes from a socket, and so the most in one batch.
@@ -33,6 +34,12 @@ impl Transport for TcpStream {
 }
 
 impl Transport for tls::Stream {
+    fn has_hung_up(&self) -> bool {
+        self.get_ref().0.has_hung_up()
+    }
+}
+
+impl Transport for Link {
     fn has_hung_up(&self) -> bool {
         self.get_ref().0.has_hung_up()
     }

@@ -66,6 +66,15 @@ pub struct Config {
     pub definitions: Option<PathBuf>,
     /// The users who may log in from this machine only.
     pub loopback_users: Vec<String>,
+    /// This node's number in `cluster`.
+    pub node_id: Option<u64>,
+    /// The cluster's nodes, this one too: each a number and the `HOST:PORT` at which the others reach it.
+    /// Empty for a single node.
+    pub cluster: Vec<(u64, String)>,
+    /// A file with the secret that all the nodes share.
+    pub cluster_secret_file: Option<PathBuf>,
+    /// Where to listen for the other nodes. If empty, at this node's address in `cluster`.
+    pub cluster_listen: Vec<SocketAddr>,
     /// The memory budget in bytes. `None` takes a share of the cgroup's or the machine's memory.
     pub memory_limit: Option<u64>,
     /// Publishers wait while the disk has fewer bytes free.
@@ -101,6 +110,10 @@ impl Default for Config {
             default_vhost: "/".into(),
             definitions: None,
             loopback_users: vec!["guest".into()],
+            node_id: None,
+            cluster: Vec::new(),
+            cluster_secret_file: None,
+            cluster_listen: Vec::new(),
             memory_limit: None,
             disk_free_limit: 256 * MIB,
             max_message_size: 16 * MIB,

@@ -16,12 +16,15 @@ pub struct Descriptors {
 
 impl Descriptors {
     /// Raises the soft limit as far as the system allows, and shares it out.
-    pub fn claim() -> Self {
+    pub fn claim(in_cluster: bool) -> Self {
         let maximum = getrlimit(Resource::Nofile).maximum;
         // If this is refused, the limit that stays is read back below.
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let current = getrlimit(Resource::Nofile).current;
-        Self::share(current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX))
+        let shares = Self::share(current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX));
+        // A client that is passed to the leader takes two.
+        let each = 1 + usize::from(in_cluster);
+        Self { amqp: shares.amqp / each, http: shares.http / each, ..shares }
     }
 
     fn share(limit: usize) -> Self {

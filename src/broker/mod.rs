@@ -1,28 +1,33 @@
 //! A whole broker: its node and its listeners, started and stopped in the right order.
 
 mod config;
+mod core;
 mod descriptors;
 mod memory;
 mod populate;
+mod relayed;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use ipnet::IpNet;
 use tempfile::TempDir;
 use tokio::sync::watch;
-use tokio::task::{JoinError, JoinSet, spawn_blocking};
+use tokio::task::{JoinError, JoinSet};
 use tracing::{info, warn};
 
 pub use self::config::{Config, Password};
+use self::core::Core;
 use self::descriptors::Descriptors;
 use self::memory::Budget;
 use self::populate::{PopulateError, populate};
 use crate::access::Access;
+use crate::cluster::ClusterError;
 use crate::net::{self, BindError, Listener, Stopping};
-use crate::node::{Node, NodeError, Options};
+use crate::node::{NodeError, Options};
 use crate::tls::{self, Tls};
 use crate::{amqp, http};
 
@@ -62,6 +67,10 @@ enum Cause {
     Temporary(io::Error),
     #[error("{0}")]
     Node(NodeError),
+    #[error("cluster {0}")]
+    Members(String),
+    #[error("{0}")]
+    Cluster(ClusterError),
     #[error(transparent)]
     Populate(PopulateError),
     #[error("start-up was cut short: {0}")]
@@ -72,7 +81,7 @@ enum Cause {
 pub struct Broker {
     listeners: JoinSet<()>,
     stopping: watch::Sender<bool>,
-    node: Node,
+    node: Core,
     tls: Option<Tls>,
     amqp_addresses: Vec<SocketAddr>,
     tls_addresses: Vec<SocketAddr>,
@@ -101,7 +110,7 @@ impl Broker {
         let network =
             |&(address, prefix)| IpNet::new(address, prefix).map_err(|_| Cause::PrefixTooLong(address, prefix));
         let proxies = config.proxy_from.iter().map(network).collect::<Result<_, _>>()?;
-        let descriptors = Descriptors::claim();
+        let descriptors = Descriptors::claim(!config.cluster.is_empty());
         // A taken port is found before the store is touched. Early clients wait in the backlog.
         let amqp_listeners = net::bind_all(&config.listen).map_err(Cause::Bind)?;
         let tls_listeners = net::bind_all(&config.tls_listen).map_err(Cause::Bind)?;
@@ -118,7 +127,7 @@ impl Broker {
             disk_free_limit: config.disk_free_limit,
             max_message_size: config.max_message_size,
         };
-        let node = spawn_blocking(|| Node::start(options)).await.map_err(Cause::Interrupted)?.map_err(Cause::Node)?;
+        let (mut node, arrivals) = Core::open(&config, options).await?;
 
         let limits = amqp::Limits {
             max_connections: descriptors.amqp.min(config.max_connections as usize),
@@ -134,10 +143,23 @@ impl Broker {
         info!(open_files = descriptors.limit, "connection limit: {}", limits.max_connections);
 
         let access = Access::new(node.handle(), config.loopback_users.clone());
-        populate(&config, &node.handle(), &access).await.map_err(Cause::Populate)?;
+        let handle = node.handle();
+        match &mut node {
+            Core::Single(_) => populate(&config, &handle, &access).await.map_err(Cause::Populate)?,
+            Core::Member(cluster) => {
+                let needs = Arc::new((config.clone(), handle, access.clone()));
+                cluster.run(Box::new(move || {
+                    let needs = needs.clone();
+                    Box::pin(async move {
+                        let (config, handle, access) = &*needs;
+                        populate(config, handle, access).await.map_err(|cause| cause.to_string())
+                    })
+                }));
+            }
+        }
         let (stopping, stopped) = Stopping::channel();
-        let amqp = amqp::Server::new(node.handle(), access.clone(), limits, proxies, stopped.clone());
-        let http = http::Server::new(node.handle(), access, descriptors.http, stopped);
+        let amqp = amqp::Server::new(node.handle(), node.gateway(), access.clone(), limits, proxies, stopped.clone());
+        let http = http::Server::new(node.handle(), node.gateway(), access, descriptors.http, stopped.clone());
         let mut listeners = JoinSet::new();
         let amqp_addresses = spawn_each("AMQP", amqp_listeners, &mut listeners, |each| amqp.clone().serve(each, None));
         let tls_addresses = spawn_each("AMQPS", tls_listeners, &mut listeners, |each| {
@@ -159,6 +181,9 @@ impl Broker {
             ("http/prometheus", &metrics_addresses),
         ] {
             addresses.iter().for_each(|address| http.announce(protocol, *address));
+        }
+        if let Some(arrivals) = arrivals {
+            listeners.spawn(relayed::serve(arrivals, amqp, http, stopped));
         }
         Ok(Self {
             listeners,
@@ -211,17 +236,17 @@ impl Broker {
 
     /// Returns only if the store fails. The broker then confirms nothing more: drop it.
     pub async fn failed(&mut self) -> Error {
-        Error(Cause::Node(self.node.failed().await))
+        Error(self.node.failed().await)
     }
 
-    /// Closes every client with 320 `CONNECTION_FORCED`, and then the store.
+    /// Closes every client with 320 `CONNECTION_FORCED`, and then the store. A cluster's leader hands over.
     pub async fn stop(mut self) -> Result<(), Error> {
         self.stopping.send_replace(true);
         self.node.begin_shutdown();
         while self.listeners.join_next().await.is_some() {}
         let outcome = self.node.stop().await;
         drop(self.temporary);
-        outcome.map_err(|error| Error(Cause::Node(error)))
+        outcome.map_err(Error)
     }
 }
 

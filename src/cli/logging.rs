@@ -6,7 +6,10 @@ use std::io::{self, IsTerminal};
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Format {
@@ -35,8 +38,12 @@ pub fn start(format: Format, level: Level) {
     // Reporting a failed write would panic, and a closed log must not end the broker.
     let log = tracing_subscriber::fmt().log_internal_errors(false).with_writer(io::stderr);
     let log = log.with_max_level(level).with_target(false);
+    // It reports every lost heartbeat. The cluster logs what an operator needs.
+    let quiet_raft = Targets::new()
+        .with_default(level)
+        .with_target("openraft", if level == LevelFilter::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF });
     match format {
-        Format::Json => log.json().flatten_event(true).with_span_list(false).init(),
+        Format::Json => log.json().flatten_event(true).with_span_list(false).finish().with(quiet_raft).init(),
         Format::Text => {
             let fields = debug_fn(|writer, field, value| {
                 if field.name() != "message" {
@@ -45,7 +52,7 @@ pub fn start(format: Format, level: Level) {
                 write!(writer, "{}", OneLine(format_args!("{value:?}")))
             });
             let has_colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-            log.with_ansi(has_colour).fmt_fields(fields.delimited(" ")).init();
+            log.with_ansi(has_colour).fmt_fields(fields.delimited(" ")).finish().with(quiet_raft).init();
         }
     }
 }

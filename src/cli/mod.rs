@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod client;
+mod cluster;
 mod logging;
 mod serve;
 mod settings;
@@ -27,6 +28,7 @@ enum Cli {
     Check(check::Check),
     #[command(flatten)]
     Client(client::Command),
+    Cluster(cluster::Cluster),
 }
 
 /// The `dassie` binary.
@@ -42,6 +44,7 @@ pub fn main() -> ExitCode {
         Cli::Serve(serve) => serve.run(),
         Cli::Check(check) => check.run(),
         Cli::Client(command) => command.run(),
+        Cli::Cluster(cluster) => cluster.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -14,6 +14,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
 use super::{Outcome, logging, settings, values};
+use crate::cluster::parse_node;
 use crate::{Broker, Config, LoginFrom};
 
 /// What one `HOST:PORT` resolves to. Under its own name, clap takes it for a single value.
@@ -108,6 +109,23 @@ pub struct Serve {
     #[arg(long, value_name = "PART", default_value = "distinguished-name", ignore_case = true, help_heading = "TLS")]
     tls_login_from: LoginFrom,
 
+    /// This node's number in --cluster
+    #[arg(long, value_name = "ID", help_heading = "Cluster")]
+    node_id: Option<u64>,
+
+    /// The cluster's nodes, this one too, with the addresses at which they reach each other
+    #[arg(long, value_name = "ID=HOST:PORT", value_parser = parse_node, value_delimiter = ',', help_heading = "Cluster")]
+    cluster: Vec<(u64, String)>,
+
+    /// A file with the secret that all the nodes share
+    #[arg(long, value_name = "FILE", help_heading = "Cluster")]
+    cluster_secret_file: Option<PathBuf>,
+
+    /// Where to listen for the other nodes [default: this node's address in --cluster]
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::addresses, value_delimiter = ',')]
+    #[arg(help_heading = "Cluster")]
+    cluster_listen: Vec<Addresses>,
+
     /// The memory budget, at least 64MiB [default: 40% of the cgroup's or the machine's memory]
     #[arg(long, value_name = "SIZE", value_parser = values::size, help_heading = "Limits")]
     memory_limit: Option<u64>,
@@ -175,6 +193,10 @@ impl Serve {
             default_vhost: self.default_vhost,
             definitions: self.definitions,
             loopback_users: self.loopback_users.iter().map(|name| name.trim().to_owned()).collect(),
+            node_id: self.node_id,
+            cluster: self.cluster,
+            cluster_secret_file: self.cluster_secret_file,
+            cluster_listen: self.cluster_listen.concat(),
             memory_limit: self.memory_limit,
             disk_free_limit: self.disk_free_limit,
             max_message_size: self.max_message_size,

@@ -22,6 +22,8 @@ use crate::engine::{Engine, VhostKey};
 pub struct Client {
     pub address: SocketAddr,
     pub local_address: SocketAddr,
+    /// Another node of the cluster has passed it on.
+    pub is_relayed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,6 +12,7 @@ mod message;
 pub mod metrics;
 mod object;
 mod rates;
+mod relay;
 pub mod tables;
 mod walk;
 mod web;
@@ -39,6 +40,7 @@ pub use self::api::definitions::{ImportError, import};
 use self::api::{Api, Endpoint};
 use self::caller::Client;
 use crate::access::Access;
+use crate::cluster::{self, Gateway, Link};
 use crate::net::{self, Listener, Stopping};
 use crate::node::Handle;
 use crate::tls::Tls;
@@ -58,19 +60,26 @@ pub struct Server {
 
 impl Server {
     /// Must be called inside a runtime.
-    pub fn new(node: Handle, access: Access, max_connections: usize, stopping: Stopping) -> Self {
-        let api = Api::new(node.clone(), access);
-        tokio::spawn(api.rates.clone().keep_sampling(node));
-        let router = api::routes(api.clone())
-            .merge(web::router())
-            .merge(metrics::router_with_login(api.clone()))
-            .layer(middleware::from_fn(browsers::guard));
+    pub fn new(
+        node: Handle,
+        cluster: Option<Gateway>,
+        access: Access,
+        max_connections: usize,
+        stopping: Stopping,
+    ) -> Self {
+        let api = Api::new(node, cluster, access);
+        tokio::spawn(sample_every_engine(api.clone(), stopping.clone()));
+        let mut router = api::routes(api.clone()).merge(web::router()).merge(metrics::router_with_login(api.clone()));
+        if api.cluster.is_some() {
+            router = router.layer(middleware::from_fn_with_state(api.clone(), relay::pass));
+        }
+        let router = router.layer(middleware::from_fn(browsers::guard));
         Self { api, router, seats: Arc::new(Semaphore::new(max_connections)), stopping }
     }
 
     /// A server of `/metrics` alone, within the same limit on connections.
     pub fn for_metrics(&self) -> Self {
-        Self { router: metrics::router(self.api.node.clone()), ..self.clone() }
+        Self { router: metrics::router(self.api.node.clone(), self.api.cluster.clone()), ..self.clone() }
     }
 
     /// Tells the overview and the health checks of a listener. `protocol` is RabbitMQ's name for it:
@@ -94,12 +103,21 @@ impl Server {
     }
 
     async fn receive(self, socket: TcpStream, address: SocketAddr, tls: Option<Tls>) -> io::Result<()> {
-        let client = Client { address, local_address: net::canonical(socket.local_addr()?) };
+        let client = Client { address, local_address: net::canonical(socket.local_addr()?), is_relayed: false };
         let outcome = match tls {
             Some(tls) => self.converse(timeout(HEAD_TIMEOUT, tls.accept_http(socket)).await??, client).await,
             None => self.converse(socket, client).await,
         };
         outcome.map_err(io::Error::other)
+    }
+
+    /// Serves the client of another node.
+    pub async fn serve_relayed(self, link: Link, cluster::Client { address, local_address, .. }: cluster::Client) {
+        if let Ok(_seat) = self.seats.clone().try_acquire_owned()
+            && let Err(error) = self.converse(link, Client { address, local_address, is_relayed: true }).await
+        {
+            debug!(client = %address, "HTTP connection ended: {error}");
+        }
     }
 
     // `axum::serve` would wait for a silent client for ever.
@@ -120,6 +138,14 @@ impl Server {
             () = self.stopping.wait() => connection.as_mut().graceful_shutdown(),
         }
         connection.await
+    }
+}
+
+/// A node of a cluster has a new engine each time it leads.
+async fn sample_every_engine(api: Api, stopping: Stopping) {
+    while !stopping.has_begun() {
+        let _ = api.rates.clone().keep_sampling(api.node.clone()).await;
+        let _ = timeout(Duration::from_secs(1), stopping.clone().wait()).await;
     }
 }
 

@@ -1,15 +1,16 @@
 //! The threads that use the store: one writes, a few read, and one watches the free space.
 
-use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use dassie_storage::{Commit, Read, Store};
+use dassie_storage::{Commit, Read};
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::NodeError;
 use super::driver::Input;
+use super::medium::{Medium, Vitals, Written};
 use crate::engine::ReadId;
 
 const WATCH_EVERY: Duration = Duration::from_millis(100);
@@ -18,7 +19,6 @@ const STALL: Duration = Duration::from_secs(10);
 const MAX_READERS: usize = 4;
 
 /// What can be known of the disk without asking the engine.
-#[derive(Default)]
 pub struct Status {
     figures: Mutex<DiskFigures>,
 }
@@ -49,6 +49,19 @@ impl DiskFigures {
 }
 
 impl Status {
+    pub fn new(free_limit: u64) -> Self {
+        Self { figures: Mutex::new(DiskFigures { free_limit, ..DiskFigures::default() }) }
+    }
+
+    pub fn note(&self, vitals: Vitals) -> MutexGuard<'_, DiskFigures> {
+        let mut figures = self.figures();
+        figures.store_memory_bytes = vitals.memory_bytes;
+        if let Some(free_bytes) = vitals.free_bytes {
+            (figures.free_bytes, figures.low) = (free_bytes, free_bytes < figures.free_limit);
+        }
+        figures
+    }
+
     pub fn figures(&self) -> MutexGuard<'_, DiskFigures> {
         self.figures.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -69,21 +82,24 @@ pub struct Disk {
     /// Dropping it ends the watcher.
     watching: Sender<()>,
     threads: Vec<JoinHandle<()>>,
-    status: Arc<Status>,
 }
 
 #[derive(Clone)]
 struct Worker {
-    store: Arc<Store>,
+    store: Arc<dyn Medium>,
     engine: UnboundedSender<Input>,
     status: Arc<Status>,
 }
 
 impl Disk {
-    pub fn start(store: Arc<Store>, free_limit: u64, engine: &UnboundedSender<Input>) -> io::Result<Self> {
-        let worker = Worker { store, engine: engine.clone(), status: Arc::default() };
+    pub fn start(
+        store: Arc<dyn Medium>,
+        status: Arc<Status>,
+        engine: &UnboundedSender<Input>,
+    ) -> Result<Self, NodeError> {
+        let worker = Worker { store, engine: engine.clone(), status };
         // Before any client can publish.
-        worker.check_space(free_limit);
+        let is_low = worker.check_space(worker.store.vitals()?, false);
         let ((commits, to_write), (reads, to_read), (watching, stop)) =
             (mpsc::channel(), mpsc::channel(), mpsc::channel());
         let spawn = |name: &str, work: Box<dyn FnOnce(Worker) + Send>| {
@@ -92,21 +108,17 @@ impl Disk {
         };
         let mut threads = vec![
             spawn("dassie-write", Box::new(move |worker| worker.write(&to_write)))?,
-            spawn("dassie-watch", Box::new(move |worker| worker.watch(free_limit, &stop)))?,
+            spawn("dassie-watch", Box::new(move |worker| worker.watch(is_low, &stop)))?,
         ];
         let to_read = Arc::new(Mutex::new(to_read));
         for _ in 0..thread::available_parallelism().map_or(2, usize::from).clamp(2, MAX_READERS) {
             let to_read = to_read.clone();
             threads.push(spawn("dassie-read", Box::new(move |worker| worker.read(&to_read)))?);
         }
-        Ok(Self { commits, reads, watching, threads, status: worker.status })
+        Ok(Self { commits, reads, watching, threads })
     }
 
-    pub fn status(&self) -> Arc<Status> {
-        self.status.clone()
-    }
-
-    /// If the writer has ended, its failure is on its way to the engine's task.
+    /// If the writer has ended, the engine's task is about to end too.
     pub fn write(&self, commit: Commit) {
         let _ = self.commits.send(commit);
     }
@@ -136,10 +148,11 @@ impl Worker {
             let mut last = first.number;
             group.extend(std::iter::once(first).chain(commits.try_iter()).inspect(|commit| last = commit.number));
             self.status.figures().writing_since = Some(Instant::now());
-            if let Err(error) = self.store.write(&group, true) {
-                return self.tell(Input::Failed(Box::new(error)));
+            match self.store.commit(&group) {
+                Ok(Written::Durable) => self.tell(Input::Committed(last)),
+                Ok(Written::Deposed) => return self.status.figures().writing_since = None,
+                Err(error) => return self.tell(Input::Failed(Box::new(error))),
             }
-            self.tell(Input::Committed(last));
             self.status.figures().finish_write();
             group.clear();
         }
@@ -155,26 +168,17 @@ impl Worker {
         }
     }
 
-    fn watch(&self, free_limit: u64, stop: &Receiver<()>) {
+    fn watch(&self, mut was_low: bool, stop: &Receiver<()>) {
         while stop.recv_timeout(WATCH_EVERY) == Err(RecvTimeoutError::Timeout) {
-            if let Some(error) = self.store.failure() {
-                return self.tell(Input::Failed(Box::new(error)));
+            match self.store.vitals() {
+                Ok(vitals) => was_low = self.check_space(vitals, was_low),
+                Err(error) => return self.tell(Input::Failed(Box::new(error))),
             }
-            self.check_space(free_limit);
         }
     }
 
-    fn check_space(&self, free_limit: u64) {
-        // A volume that cannot be asked fails its next write, which is reported.
-        let Ok(free_bytes) = self.store.free_bytes() else { return };
-        let low = free_bytes < free_limit;
-        let store_memory_bytes = self.store.memory_used();
-        let was_low = {
-            let mut figures = self.status.figures();
-            (figures.free_bytes, figures.free_limit, figures.store_memory_bytes) =
-                (free_bytes, free_limit, store_memory_bytes);
-            std::mem::replace(&mut figures.low, low)
-        };
+    fn check_space(&self, vitals: Vitals, was_low: bool) -> bool {
+        let DiskFigures { free_bytes, free_limit, low, .. } = *self.status.note(vitals);
         if was_low != low {
             if low {
                 tracing::warn!(free_bytes, free_limit, "free disk space is below the limit: publishers are blocked");
@@ -183,5 +187,6 @@ impl Worker {
             }
             self.tell(Input::DiskLow(low));
         }
+        low
     }
 }

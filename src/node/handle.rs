@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use dassie_storage::Store;
+use parking_lot::RwLock;
 use tokio::sync::{mpsc, oneshot};
 
 use super::disk::{DiskFigures, Status};
 use super::driver::{Input, Reply};
+use super::medium::{Medium, Vitals};
 use super::{NodeError, Options};
 use crate::engine::io::{Batch, ConnectionId, Output, Peer};
 use crate::engine::job::JobResult;
@@ -19,38 +21,71 @@ use crate::engine::{Engine, JobKey};
 #[error("the broker is stopping")]
 pub struct Stopped;
 
-/// The channel itself has no bound. Each batch in it is charged to its connection until the engine is done with it.
+/// Says what is wrong with this node's place in its cluster, if anything is.
+type Trouble = Arc<dyn Fn() -> Option<String> + Send + Sync>;
+
+/// It reaches the node's latest engine. In a cluster there is one for each time that the node leads.
 #[derive(Clone)]
 pub struct Handle {
-    inputs: mpsc::UnboundedSender<Input>,
-    status: Arc<Status>,
+    line: Arc<RwLock<Line>>,
+    pub(super) status: Arc<Status>,
     connections_made: Arc<AtomicU64>,
+    pub(super) options: Arc<Options>,
+    /// `None` on a single node.
+    trouble: Option<Trouble>,
+}
+
+struct Line {
+    /// It has no bound. Each batch in it is charged to its connection until the engine is done with it.
+    inputs: mpsc::UnboundedSender<Input>,
     /// Weak, so that the store closes with the node.
-    store: Weak<Store>,
-    options: Arc<Options>,
+    store: Weak<dyn Medium>,
 }
 
 impl Handle {
-    pub(super) fn new(
-        inputs: mpsc::UnboundedSender<Input>,
-        status: Arc<Status>,
-        store: Weak<Store>,
-        options: Options,
-    ) -> Self {
-        Self { inputs, status, connections_made: Arc::default(), store, options: Arc::new(options) }
+    pub(super) fn new(options: Options) -> Self {
+        super::allocator::fit_to(options.memory_bytes());
+        let line = Line { inputs: mpsc::unbounded_channel().0, store: Weak::<Store>::new() };
+        let status = Arc::new(Status::new(options.disk_free_limit));
+        Self {
+            line: Arc::new(line.into()),
+            status,
+            connections_made: Arc::default(),
+            options: options.into(),
+            trouble: None,
+        }
+    }
+
+    /// It has no engine until [`Node::start_on`](super::Node::start_on) gives it one.
+    pub fn in_cluster(options: Options, trouble: impl Fn() -> Option<String> + Send + Sync + 'static) -> Self {
+        Self { trouble: Some(Arc::new(trouble)), ..Self::new(options) }
+    }
+
+    pub(super) fn attach(&self, inputs: mpsc::UnboundedSender<Input>, store: Weak<dyn Medium>) {
+        *self.line.write() = Line { inputs, store };
     }
 
     /// An input that comes after the engine has stopped is dropped, and its sender finds its own channel closed.
     pub(super) fn send(&self, input: Input) {
-        let _ = self.inputs.send(input);
+        let _ = self.line.read().inputs.send(input);
+    }
+
+    /// Why there is no engine, or not the one that there was.
+    pub fn absence(&self) -> String {
+        self.trouble.as_ref().map_or_else(|| Stopped.to_string(), absence)
+    }
+
+    /// For a node without an engine, which would watch the disk itself.
+    pub fn note(&self, vitals: Vitals) {
+        drop(self.status.note(vitals));
     }
 
     pub async fn open(&self, peer: Peer) -> Result<(Session, mpsc::UnboundedReceiver<Vec<Output>>), Refusal> {
         let id = ConnectionId(self.connections_made.fetch_add(1, Ordering::Relaxed));
-        let session = Session { id, inputs: self.inputs.clone() };
+        let session = Session { id, inputs: self.line.read().inputs.clone(), trouble: self.trouble.clone() };
         let ((outputs, receiver), (verdict, awaited)) = (mpsc::unbounded_channel(), oneshot::channel());
-        self.send(Input::Connect { id, peer: Box::new(peer), outputs, verdict });
-        awaited.await.unwrap_or_else(|_| Err(Code::ConnectionForced.because(Stopped)))?;
+        let _ = session.inputs.send(Input::Connect { id, peer: Box::new(peer), outputs, verdict });
+        awaited.await.unwrap_or_else(|_| Err(Code::ConnectionForced.because(self.absence())))?;
         Ok((session, receiver))
     }
 
@@ -96,7 +131,11 @@ impl Handle {
 
     /// Why the broker cannot take messages, if it cannot.
     pub fn health(&self) -> Result<(), String> {
-        if self.inputs.is_closed() { Err(Stopped.to_string()) } else { self.status.health() }
+        let trouble = match &self.trouble {
+            Some(trouble) => trouble(),
+            None => self.line.read().inputs.is_closed().then(|| Stopped.to_string()),
+        };
+        trouble.map_or_else(|| self.status.health(), Err)
     }
 
     /// The share of the memory budget for what has been read from sockets.
@@ -118,7 +157,7 @@ impl Handle {
 
     /// Copies all that has been confirmed into a new data directory.
     pub async fn checkpoint(&self, directory: PathBuf) -> Result<(), NodeError> {
-        let store = self.store.upgrade().ok_or(NodeError::Stopped)?;
+        let store = self.line.read().store.upgrade().ok_or(NodeError::Stopped)?;
         Ok(tokio::task::spawn_blocking(move || store.checkpoint(&directory))
             .await
             .map_err(|_| NodeError::Stopped)??)
@@ -129,9 +168,15 @@ impl Handle {
 pub struct Session {
     id: ConnectionId,
     inputs: mpsc::UnboundedSender<Input>,
+    trouble: Option<Trouble>,
 }
 
 impl Session {
+    /// What to tell a client whose engine has gone without a word, in a cluster.
+    pub fn parting_words(&self) -> Option<Refusal> {
+        self.trouble.as_ref().map(|trouble| Code::ConnectionForced.because(absence(trouble)))
+    }
+
     pub fn send(&self, batch: Batch) {
         let _ = self.inputs.send(Input::Commands(self.id, batch));
     }
@@ -146,4 +191,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.inputs.send(Input::Disconnect(self.id));
     }
+}
+
+fn absence(trouble: &Trouble) -> String {
+    trouble().unwrap_or_else(|| "the cluster's leader has changed".to_owned())
 }

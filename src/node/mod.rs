@@ -7,6 +7,7 @@ mod allocator;
 mod disk;
 mod driver;
 mod handle;
+mod medium;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,14 +21,34 @@ use self::disk::Disk;
 pub use self::disk::DiskFigures;
 use self::driver::{Driver, Input};
 pub use self::handle::{Handle, Session, Stopped};
+pub use self::medium::{Medium, Vitals, Written};
 use crate::engine::memory::Limits;
 use crate::engine::{Engine, RecoveryError};
 
+/// A transaction is one entry of the log, and an entry holds less than 4 GiB.
+const MAX_REPLICATED_TRANSACTION_BYTES: usize = 1 << 30;
+
+#[derive(Clone)]
 pub struct Options {
     pub data_dir: PathBuf,
     pub memory_limit: u64,
     pub disk_free_limit: u64,
     pub max_message_size: u64,
+}
+
+impl Options {
+    /// The share of the memory budget for what is on disk.
+    pub fn store_bytes(&self) -> usize {
+        self.memory_bytes() / 4
+    }
+
+    fn limits(&self) -> Limits {
+        Limits::within(self.memory_bytes(), self.max_message_size as usize)
+    }
+
+    fn memory_bytes(&self) -> usize {
+        usize::try_from(self.memory_limit).unwrap_or(usize::MAX)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -51,16 +72,25 @@ pub struct Node {
 impl Node {
     /// Opens the store and starts the engine. Must be called inside a runtime.
     pub fn start(options: Options) -> Result<Self, NodeError> {
-        let memory_bytes = usize::try_from(options.memory_limit).unwrap_or(usize::MAX);
-        allocator::fit_to(memory_bytes);
-        let store =
-            Arc::new(Store::open(&options.data_dir, dassie_storage::Options { memory_bytes: memory_bytes / 4 })?);
-        let limits = Limits::within(memory_bytes, options.max_message_size as usize);
+        let handle = Handle::new(options);
+        let store_options = dassie_storage::Options { memory_bytes: handle.options.store_bytes() };
+        let store = Store::open(handle.data_dir(), store_options)?;
+        Self::start_within(handle.options.limits(), Arc::new(store), handle)
+    }
+
+    /// Starts a cluster's engine, which `handle` reaches from now on. The one before must have ended.
+    pub fn start_on(store: Arc<dyn Medium>, handle: Handle) -> Result<Self, NodeError> {
+        let limits = handle.options.limits();
+        let transaction_bytes = limits.transaction_bytes.min(MAX_REPLICATED_TRANSACTION_BYTES);
+        Self::start_within(Limits { transaction_bytes, ..limits }, store, handle)
+    }
+
+    fn start_within(limits: Limits, store: Arc<dyn Medium>, handle: Handle) -> Result<Self, NodeError> {
         let engine = Engine::recover(limits, fastrand::u64(..), now(), store.catalog()?)
-            .map_err(|source| NodeError::Recovery { directory: options.data_dir.clone(), source })?;
+            .map_err(|source| NodeError::Recovery { directory: handle.data_dir().into(), source })?;
         let (inputs, inbox) = mpsc::unbounded_channel();
-        let disk = Disk::start(store.clone(), options.disk_free_limit, &inputs)?;
-        let handle = Handle::new(inputs, disk.status(), Arc::downgrade(&store), options);
+        let disk = Disk::start(store.clone(), handle.status.clone(), &inputs)?;
+        handle.attach(inputs, Arc::downgrade(&store));
         let driver = tokio::spawn(Driver::new(engine, disk).run(inbox));
         Ok(Self { handle, driver: Some(driver) })
     }
@@ -87,9 +117,17 @@ impl Node {
     }
 
     /// Writes what is left, and closes the store.
-    pub async fn stop(mut self) -> Result<(), NodeError> {
+    pub async fn stop(&mut self) -> Result<(), NodeError> {
         self.handle.send(Input::Stop);
         self.finished().await
+    }
+
+    /// Ends the engine where it stands. Whatever waits for a commit is never sent.
+    pub async fn abandon(mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.abort();
+            let _ = driver.await;
+        }
     }
 }
 

@@ -179,6 +179,11 @@ impl Key {
         Self::owned(Family::Index, vhost, tag::PREPARED).and(id)
     }
 
+    /// How far a replica has applied its cluster's log. It lies among the store's own records.
+    pub fn applied() -> Self {
+        Self::new(Family::Catalog, &[0xff, b'a'])
+    }
+
     /// The ranges of everything an owner keeps outside runs.
     pub fn side_ranges(owner: Owner) -> [(Self, Self); 3] {
         let range = |family, from, to| (Self::owned(family, owner.id, from), Self::owned(family, owner.id, to));

@@ -46,6 +46,10 @@ pub async fn check(State(api): State<Api>, _: Caller, route: Route) -> Result<Ve
         "alarms" | "local-alarms" | "is-in-service" | "ready-to-serve-clients" => api.node.health(),
         // Virtual hosts run for as long as the engine does, and that has just answered for the login.
         "virtual-hosts" => Ok(()),
+        "node-is-quorum-critical" if let Some(cluster) = &api.cluster => {
+            let reason = "the cluster would lose its majority with one more node";
+            if cluster.status().is_quorum_critical() { Err(reason.to_owned()) } else { Ok(()) }
+        }
         "node-is-quorum-critical" => return Ok(verdict(Ok(()), json!({ "reason": "single node cluster" }))),
         _ => return Err(Error::not_found()),
     };

@@ -35,6 +35,7 @@ use super::fields::Fields;
 use super::rates::Rates;
 use super::walk::Walk;
 use crate::access::Access;
+use crate::cluster::Gateway;
 use crate::engine::Engine;
 use crate::engine::admin::changes::Change;
 use crate::engine::settings::VhostSettings;
@@ -56,6 +57,8 @@ pub struct Api(Arc<Shared>);
 
 pub struct Shared {
     pub node: Handle,
+    /// `None` on a single node.
+    pub cluster: Option<Gateway>,
     pub access: Access,
     pub rates: Rates,
     node_name: String,
@@ -76,12 +79,15 @@ impl Deref for Api {
 }
 
 impl Api {
-    pub fn new(node: Handle, access: Access) -> Self {
+    pub fn new(node: Handle, cluster: Option<Gateway>, access: Access) -> Self {
         backup::remove_leftovers(&node);
         Self(Arc::new(Shared {
             access,
             rates: Rates::default(),
-            node_name: format!("dassie@{}", rustix::system::uname().nodename().to_string_lossy()),
+            node_name: match &cluster {
+                Some(cluster) => cluster.status().own.name(),
+                None => format!("dassie@{}", rustix::system::uname().nodename().to_string_lossy()),
+            },
             started_at: Instant::now(),
             endpoints: Mutex::default(),
             bodies: Budget::new(node.intake_bytes()),
@@ -89,6 +95,7 @@ impl Api {
             importing: Semaphore::new(1),
             backing_up: Arc::new(Semaphore::new(1)),
             node,
+            cluster,
         }))
     }
 

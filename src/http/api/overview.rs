@@ -7,6 +7,7 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::{Api, Endpoint, Route, totals};
+use crate::cluster::{NodeStatus, Role};
 use crate::engine::Engine;
 use crate::engine::admin::changes::Change;
 use crate::engine::admin::readings::Subject;
@@ -175,11 +176,26 @@ async fn describe_node(api: &Api, caller: &Caller) -> Result<Value> {
     }))
 }
 
+/// Of the others in its cluster, the leader knows only how they follow it.
+async fn describe_nodes(api: &Api, caller: &Caller) -> Result<Vec<Value>> {
+    let own = describe_node(api, caller).await?;
+    let Some(cluster) = &api.cluster else { return Ok(vec![own]) };
+    let status = cluster.status();
+    let describe = |node: &NodeStatus| {
+        let running = node.role != Role::Unreachable;
+        let other = || json!({ "name": node.name(), "type": "disc", "running": running, "partitions": [] });
+        let mut described = if node.id == status.own.id { own.clone() } else { other() };
+        described["raft"] = json!({ "id": node.id, "role": node.role.name(), "term": node.term, "lag": node.lag });
+        described
+    };
+    Ok(status.nodes().into_iter().map(describe).collect())
+}
+
 pub async fn nodes(State(api): State<Api>, caller: Caller, listing: Listing) -> Result<Response> {
-    listing.of_values(vec![describe_node(&api, &caller).await?]).await
+    listing.of_values(describe_nodes(&api, &caller).await?).await
 }
 
 pub async fn node(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Json<Value>> {
-    let node = describe_node(&api, &caller).await?;
-    (route.get("name") == api.node_name).then(|| Json(listing.columns.cut(node))).ok_or_else(Error::not_found)
+    let node = describe_nodes(&api, &caller).await?.into_iter().find(|node| node["name"] == route.get("name"));
+    node.map(|node| Json(listing.columns.cut(node))).ok_or_else(Error::not_found)
 }

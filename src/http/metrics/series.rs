@@ -3,10 +3,11 @@
 use super::exposition::{COUNTER, Exposition, GAUGE, sample};
 use super::process::Process;
 use super::snapshot::Snapshot;
+use crate::cluster::{Role, Status};
 use crate::engine::counters::Event::{self, *};
 use crate::engine::counters::SizeHistogram;
 use crate::engine::metrics::QueueFigures;
-use crate::node::DiskFigures;
+use crate::node::{DiskFigures, Handle};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const DELIVERIES: &[Event] = &[Delivered, DeliveredNoAck, Got, GotNoAck];
@@ -71,19 +72,42 @@ fn seconds(millis: u64) -> f64 {
     millis as f64 / 1000.0
 }
 
-pub fn write(snapshot: &Snapshot, process: &Process) -> String {
+/// A node of a cluster has a snapshot only while it leads.
+pub fn write(node: &Handle, snapshot: Option<&Snapshot>, status: Option<&Status>, process: &Process) -> String {
     let mut out = Exposition::default();
-    identity(&mut out, process);
-    resources(&mut out, snapshot, process);
-    objects(&mut out, snapshot);
-    traffic(&mut out, snapshot);
-    backlog(&mut out, snapshot);
-    queues(&mut out, &snapshot.listed);
+    identity(&mut out, process, status);
+    resources(&mut out, node, snapshot.map_or(0, |snapshot| snapshot.totals.memory_bytes), process);
+    if let Some(status) = status {
+        cluster(&mut out, status);
+    }
+    if let Some(snapshot) = snapshot {
+        objects(&mut out, snapshot);
+        traffic(&mut out, snapshot);
+        backlog(&mut out, snapshot);
+        queues(&mut out, &snapshot.listed);
+    }
     out.0
 }
 
-fn identity(out: &mut Exposition, process: &Process) {
-    let name = &*format!("dassie@{}", process.host);
+fn cluster(out: &mut Exposition, status: &Status) {
+    let roles = [Role::Leader, Role::Follower, Role::Candidate, Role::Learner];
+    let roles = roles.map(|role| sample(&[("role", role.name())], (role == status.own.role).into()));
+    out.add(GAUGE, "dassie_cluster_role", "1 for the role that this node has.", roles);
+    out.gauge("dassie_cluster_term", "This node's term, which each election raises.", status.own.term);
+    out.gauge(
+        "dassie_cluster_has_leader",
+        "1 while this node reaches a leader that serves.",
+        u64::from(status.is_served),
+    );
+    let others = || status.others.iter().map(|node| (node.id.to_string(), node));
+    let lags = others().map(|(id, node)| sample(&[("node", &id)], node.lag as f64));
+    out.add(GAUGE, "dassie_cluster_node_lag_entries", "From the leader: committed entries that a node lacks.", lags);
+    let voting = others().map(|(id, node)| sample(&[("node", &id)], (node.role == Role::Follower).into()));
+    out.add(GAUGE, "dassie_cluster_node_voting", "From the leader: 1 while a node answers and has a vote.", voting);
+}
+
+fn identity(out: &mut Exposition, process: &Process, status: Option<&Status>) {
+    let name = &*status.map_or_else(|| format!("dassie@{}", process.host), |status| status.own.name());
     let labels = [("rabbitmq_cluster", name), ("rabbitmq_node", name), ("rabbitmq_endpoint", "aggregated")];
     out.add(GAUGE, "rabbitmq_identity_info", "Names the node, for dashboards to join on.", [sample(&labels, 1.0)]);
     let labels = [("rabbitmq_version", VERSION), ("erlang_version", "none"), ("product", "Dassie")];
@@ -92,16 +116,17 @@ fn identity(out: &mut Exposition, process: &Process) {
     out.add(GAUGE, "rabbitmq_erlang_uptime_seconds", "Time since the broker started.", [uptime]);
 }
 
-fn resources(out: &mut Exposition, Snapshot { totals, disk, memory_limit, .. }: &Snapshot, process: &Process) {
+fn resources(out: &mut Exposition, node: &Handle, message_bytes: usize, process: &Process) {
+    let disk = node.disk();
     out.gauge("rabbitmq_process_resident_memory_bytes", "Resident memory.", process.resident_bytes);
-    out.gauge("rabbitmq_resident_memory_limit_bytes", "The memory limit.", *memory_limit);
+    out.gauge("rabbitmq_resident_memory_limit_bytes", "The memory limit.", node.memory_limit());
     out.gauge("rabbitmq_process_open_fds", "Open file descriptors.", process.open_files);
     out.gauge("rabbitmq_process_max_fds", "The limit on open file descriptors.", process.max_open_files);
     out.gauge("rabbitmq_disk_space_available_bytes", "Free space for the data directory.", disk.free_bytes);
     out.gauge("rabbitmq_disk_space_available_limit_bytes", "Below this, publishers are blocked.", disk.free_limit);
     out.gauge("rabbitmq_alarms_free_disk_space_watermark", "1 while free space is too low.", u64::from(disk.low));
 
-    let parts = [("messages", totals.memory_bytes), ("store", disk.store_memory_bytes)];
+    let parts = [("messages", message_bytes), ("store", disk.store_memory_bytes)];
     let parts = parts.map(|(part, bytes)| sample(&[("part", part)], bytes as f64));
     out.add(GAUGE, "dassie_memory_bytes", "Memory that the broker accounts for.", parts);
 

@@ -7,7 +7,7 @@ use std::collections::BinaryHeap;
 
 use crate::engine::Engine;
 use crate::engine::metrics::{Depth, QueueFigures, Totals};
-use crate::node::{DiskFigures, Handle, Stopped};
+use crate::node::{Handle, Stopped};
 
 const MAX_LISTED_QUEUES: usize = 1000;
 const MAX_LISTED_LAGS: usize = 5000;
@@ -40,8 +40,6 @@ pub struct Snapshot {
     pub sums: Sums,
     pub publishers: usize,
     pub listed: Vec<QueueFigures>,
-    pub disk: DiskFigures,
-    pub memory_limit: u64,
 }
 
 /// When not all queues can be listed, those that an alert would name come first.
@@ -82,6 +80,6 @@ impl Snapshot {
         // In one go, since a queue that is deleted and declared again must not be listed twice.
         let keys: Vec<_> = most_urgent.into_sorted_vec().into_iter().map(|(_, key)| key).collect();
         let listed = look(node, move |engine| engine.queue_figures(&keys, MAX_LISTED_LAGS)).await?;
-        Ok(Self { totals, sums, publishers, listed, disk: node.disk(), memory_limit: node.memory_limit() })
+        Ok(Self { totals, sums, publishers, listed })
     }
 }

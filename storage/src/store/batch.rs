@@ -8,6 +8,7 @@ use rocksdb::{WriteBatch, WriteOptions};
 use super::database::{Access, Column, Database};
 use super::error::{Context, Result};
 use super::ledger::{self, Discarded, Ledger};
+use super::replica::Logging;
 use crate::{Change, Id, Key, Owner, UnixMillis, record};
 
 /// The CBOR of `()`.
@@ -129,9 +130,8 @@ impl<'a> Batch<'a> {
     pub fn write(mut self) -> Result<u64> {
         self.count_holders()?;
         let mut options = WriteOptions::default();
-        if self.database.access == Access::Scratch {
-            options.disable_wal(true);
-        } else {
+        options.disable_wal(self.database.logging == Logging::Off);
+        if self.database.access != Access::Scratch {
             let catalog = self.database.handle(Column::Catalog);
             match self.books.stamp {
                 0 => self.batch.put_cf(catalog, Ledger::Origin.key(0), NOTHING),

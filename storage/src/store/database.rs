@@ -16,6 +16,7 @@ use rocksdb::{
 
 use super::batch::Books;
 use super::error::{Context, Result, StoreError};
+use super::replica::Logging;
 use super::tuning::{self, Budget};
 use super::{blob_files, ledger};
 use crate::Family;
@@ -76,6 +77,7 @@ pub(super) struct Database {
     pub db: DB,
     pub path: PathBuf,
     pub access: Access,
+    pub logging: Logging,
     /// Whoever writes holds this.
     pub books: Mutex<Books>,
     /// The first error that RocksDB logged: its only way to say why background work failed.
@@ -84,11 +86,18 @@ pub(super) struct Database {
 
 impl Database {
     pub fn open(path: &Path, budget: &Budget, access: Access) -> Result<Self> {
+        Self::open_with(path, budget, access, if access == Access::Scratch { Logging::Off } else { Logging::On })
+    }
+
+    pub fn open_with(path: &Path, budget: &Budget, access: Access, logging: Logging) -> Result<Self> {
         if path.to_str().is_none() {
             return Err(StoreError::failed("open", path, "the path is not UTF-8"));
         }
         let complaint = Arc::new(OnceLock::new());
         let mut options = tuning::database_options(path, budget, access).context("configure", path)?;
+        if logging == Logging::Off {
+            options.set_recycle_log_file_num(0);
+        }
         options.set_info_logger(logger(complaint.clone()));
         let mut columns = Vec::new();
         for column in Column::ALL {
@@ -101,8 +110,14 @@ impl Database {
             }
             _ => DB::open_cf_descriptors(&options, path, columns),
         };
-        let database =
-            Self { db: db.context("open", path)?, path: path.into(), access, books: Mutex::default(), complaint };
+        let database = Self {
+            db: db.context("open", path)?,
+            path: path.into(),
+            access,
+            logging,
+            books: Mutex::default(),
+            complaint,
+        };
         if access == Access::Write {
             let stamp = ledger::stamps(&database)?.pop().unwrap_or(0);
             let next_discard = ledger::discards(&database)?.pop().map_or(0, |(serial, _)| serial + 1);
@@ -155,8 +170,12 @@ impl Database {
         Ok(number.context("inspect", &self.path)?.unwrap_or(0))
     }
 
-    pub fn sync_log(&self) -> Result<()> {
-        self.db.flush_wal(true).context("sync the log in", &self.path)
+    /// Makes the writes so far survive a power cut.
+    pub fn sync(&self) -> Result<()> {
+        match self.logging {
+            Logging::On => self.db.flush_wal(true).context("sync the log in", &self.path),
+            Logging::Off => self.flush(),
+        }
     }
 
     pub fn flush(&self) -> Result<()> {

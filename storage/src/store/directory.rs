@@ -65,6 +65,15 @@ impl Directory {
         self.path.join("SYNCED")
     }
 
+    /// A whole store that is to take this one's place.
+    pub fn replacement(&self) -> PathBuf {
+        self.path.join("replacement")
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        sync_directory(&self.path).context("sync", &self.path)
+    }
+
     /// Whether a store was ever completed here. An error if this release must not read it.
     pub fn holds_store(&self) -> Result<bool> {
         let path = self.path.join(FORMAT);
@@ -96,14 +105,14 @@ impl Directory {
         self.write_unfinished()?;
         let path = self.path.join(FORMAT);
         fs::rename(self.path.join(UNFINISHED), &path).context("create", &path)?;
-        sync_directory(&self.path).context("sync", &self.path)
+        self.sync()
     }
 
     fn write_unfinished(&self) -> Result<()> {
         let path = self.path.join(UNFINISHED);
         let mut file = File::create(&path).context("create", &path)?;
         writeln!(file, "{FORMAT_VERSION}").and_then(|()| file.sync_all()).context("write", &path)?;
-        sync_directory(&self.path).context("sync", &self.path)
+        self.sync()
     }
 }
 

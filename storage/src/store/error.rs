@@ -14,6 +14,8 @@ pub enum StoreError {
     NewerFormat { path: PathBuf, found: u64, known: u64 },
     #[error("{} is not a Dassie data directory", shown(.0))]
     NoData(PathBuf),
+    #[error("{} belongs to a node of a cluster, and needs the settings node-id and cluster", shown(.0))]
+    Replica(PathBuf),
     #[error("{} is not empty: a copy needs a new or empty directory", shown(.0))]
     NotEmpty(PathBuf),
     #[error("damaged data in {}: {}", shown(.path), one_line(.cause))]

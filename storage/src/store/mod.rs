@@ -16,6 +16,7 @@ mod reader;
 mod reclaimer;
 mod recovery;
 mod repair;
+mod replica;
 mod sweeper;
 mod tuning;
 mod witness;
@@ -36,6 +37,7 @@ use self::error::{Context, Result};
 use self::gaps::Gaps;
 use self::janitor::Janitor;
 pub use self::repair::{Report, check, salvage};
+use self::replica::Logging;
 use self::sweeper::Sweeper;
 use self::tuning::Budget;
 use self::witness::Witness;
@@ -73,6 +75,13 @@ impl Store {
     /// Opens or creates the store in `dir`. A damaged one is refused and left as it is.
     pub fn open(dir: &Path, options: Options) -> Result<Self> {
         let directory = Directory::claim(dir)?;
+        if Self::log_dir(dir).exists() {
+            return Err(StoreError::Replica(dir.into()));
+        }
+        Self::open_in(directory, options, Logging::On)
+    }
+
+    fn open_in(directory: Directory, options: Options, logging: Logging) -> Result<Self> {
         let budget = Budget::new(options.memory_bytes);
         let is_new = !directory.holds_store()?;
         if is_new {
@@ -80,8 +89,8 @@ impl Store {
         } else {
             recovery::verify(&directory, &budget)?;
         }
-        let durable =
-            Database::open(&directory.database(), &budget, if is_new { Access::Create } else { Access::Write })?;
+        let access = if is_new { Access::Create } else { Access::Write };
+        let durable = Database::open_with(&directory.database(), &budget, access, logging)?;
         // Opening has flushed all that it recovered.
         let witness = Witness::open(directory.witness(), durable.books.lock().stamp)?;
         if is_new {
@@ -114,7 +123,7 @@ impl Store {
             self.unsynced.store(stamp, Ordering::Relaxed);
         }
         if sync && let stamp @ 1.. = self.unsynced.swap(0, Ordering::Relaxed) {
-            self.shared.durable.sync_log()?;
+            self.shared.durable.sync()?;
             self.shared.witness.record(stamp)?;
         }
         Ok(())

@@ -1,0 +1,94 @@
+//! What stands behind a broker's listeners: an engine of its own, or its part in a cluster.
+
+use std::collections::BTreeMap;
+
+use tokio::task::spawn_blocking;
+
+use super::{Cause, Config};
+use crate::cluster::{self, Arrivals, Cluster, Gateway, MAX_NODES};
+use crate::node::{Handle, Node, Options};
+
+pub enum Core {
+    Single(Node),
+    Member(Cluster),
+}
+
+impl Core {
+    pub async fn open(config: &Config, node: Options) -> Result<(Self, Option<Arrivals>), Cause> {
+        let opening = match cluster_options(config, node.clone())? {
+            None => spawn_blocking(|| Ok((Self::Single(Node::start(node).map_err(Cause::Node)?), None))),
+            Some(options) => spawn_blocking(|| {
+                let (cluster, arrivals) = Cluster::open(options).map_err(Cause::Cluster)?;
+                Ok((Self::Member(cluster), Some(arrivals)))
+            }),
+        };
+        opening.await.map_err(Cause::Interrupted)?
+    }
+
+    pub fn handle(&self) -> Handle {
+        match self {
+            Self::Single(node) => node.handle(),
+            Self::Member(cluster) => cluster.handle(),
+        }
+    }
+
+    pub fn gateway(&self) -> Option<Gateway> {
+        match self {
+            Self::Single(_) => None,
+            Self::Member(cluster) => Some(cluster.gateway()),
+        }
+    }
+
+    pub async fn failed(&mut self) -> Cause {
+        match self {
+            Self::Single(node) => Cause::Node(node.failed().await),
+            Self::Member(cluster) => Cause::Cluster(cluster.failed().await),
+        }
+    }
+
+    pub fn begin_shutdown(&self) {
+        match self {
+            Self::Single(node) => node.begin_shutdown(),
+            Self::Member(cluster) => cluster.begin_shutdown(),
+        }
+    }
+
+    pub async fn stop(self) -> Result<(), Cause> {
+        match self {
+            Self::Single(mut node) => node.stop().await.map_err(Cause::Node),
+            Self::Member(cluster) => cluster.stop().await.map_err(Cause::Cluster),
+        }
+    }
+}
+
+/// `None` for a single node.
+fn cluster_options(config: &Config, node: Options) -> Result<Option<cluster::Options>, Cause> {
+    if config.cluster.is_empty() {
+        let strays = [
+            ("node-id", config.node_id.is_some()),
+            ("cluster-secret-file", config.cluster_secret_file.is_some()),
+            ("cluster-listen", !config.cluster_listen.is_empty()),
+        ];
+        return strays
+            .into_iter()
+            .find(|(_, is_set)| *is_set)
+            .map_or(Ok(None), |(name, _)| Err(Cause::Needs(name, "cluster")));
+    }
+    let id = config.node_id.ok_or(Cause::Needs("cluster", "node-id"))?;
+    let secret_file = config.cluster_secret_file.clone().ok_or(Cause::Needs("cluster", "cluster-secret-file"))?;
+    let mut nodes = BTreeMap::new();
+    for (id, address) in &config.cluster {
+        if nodes.values().any(|earlier| earlier == address) {
+            return Err(Cause::Members(format!("has the address {address} twice")));
+        } else if nodes.insert(*id, address.clone()).is_some() {
+            return Err(Cause::Members(format!("has node {id} twice")));
+        }
+    }
+    if !nodes.contains_key(&id) {
+        Err(Cause::Members(format!("lacks this node, whose node-id is {id}")))
+    } else if nodes.len() > MAX_NODES {
+        Err(Cause::Members(format!("has {} nodes, but may have at most {MAX_NODES}", nodes.len())))
+    } else {
+        Ok(Some(cluster::Options { id, nodes, listen: config.cluster_listen.clone(), secret_file, node }))
+    }
+}

@@ -1,0 +1,346 @@
+//! The Raft log, in a store of its own, so that damage to it is found as in any other.
+//!
+//! One thread writes, in the order of the calls. An entry stays in memory at least until it is written.
+
+use std::collections::VecDeque;
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use dassie_storage::{Answer, Change, Commit, Family, Key, Options, Read, Store, StoreError, record};
+use futures_util::{Stream, TryStreamExt, stream};
+use minicbor::{Decode, Encode};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogState, RaftLogReader};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::{blocking, damaged, read_record};
+use crate::cluster::format::{Ballot, Position, Record};
+use crate::cluster::types::{ClusterId, Entry, LogId, NodeId, Types, Vote, weight};
+
+/// How much is read, sent or applied at once, unless one entry is larger.
+const CHUNK_BYTES: usize = 1 << 20;
+const MAX_TAIL_BYTES: usize = 32 << 20;
+
+/// Whose log this is. A node without one has never been a member, or has been wiped.
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub struct Identity {
+    #[n(0)]
+    pub cluster: ClusterId,
+    #[n(1)]
+    pub node: NodeId,
+}
+
+/// Written along with every change.
+#[derive(Default, Encode, Decode)]
+struct Head {
+    #[n(0)]
+    identity: Option<Identity>,
+    #[n(1)]
+    vote: Option<Ballot>,
+    #[n(2)]
+    purged: Option<Position>,
+    #[n(3)]
+    last: Option<Position>,
+}
+
+#[derive(Default)]
+struct Memory {
+    head: Head,
+    /// The latest entries, each with the number of the job that writes it.
+    tail: VecDeque<(u64, Entry)>,
+    tail_bytes: usize,
+    appended_bytes: u64,
+    jobs: u64,
+}
+
+struct Job {
+    number: u64,
+    changes: Vec<Change>,
+    done: Box<dyn FnOnce(io::Result<()>) + Send>,
+}
+
+struct Shared {
+    store: Store,
+    path: PathBuf,
+    memory: Mutex<Memory>,
+    max_tail_bytes: usize,
+}
+
+struct Writer {
+    jobs: mpsc::Sender<Job>,
+    /// Dropped after `jobs`, which ends the thread.
+    _thread: Joined,
+}
+
+struct Joined(Option<JoinHandle<()>>);
+
+impl Drop for Joined {
+    fn drop(&mut self) {
+        drop(self.0.take().map(JoinHandle::join));
+    }
+}
+
+#[derive(Clone)]
+pub struct Log {
+    writer: Arc<Writer>,
+    shared: Arc<Shared>,
+}
+
+fn head_key() -> Key {
+    Key::new(Family::Catalog, b"h")
+}
+
+fn entry_key(index: u64) -> Key {
+    Key::new(Family::Runs, &index.to_be_bytes())
+}
+
+fn index_after(position: Option<Position>) -> u64 {
+    position.map_or(0, |position| position.index + 1)
+}
+
+impl Log {
+    pub(super) fn open(path: &Path, memory_bytes: usize) -> Result<Self, StoreError> {
+        let max_tail_bytes = (memory_bytes / 3).min(MAX_TAIL_BYTES);
+        let store = Store::open(path, Options { memory_bytes: memory_bytes - max_tail_bytes })?;
+        let memory = Mutex::new(Memory { head: read_record(&store, path, head_key())?, ..Memory::default() });
+        let shared = Arc::new(Shared { store, path: path.into(), memory, max_tail_bytes });
+        let ((jobs, to_do), for_thread) = (mpsc::channel(), shared.clone());
+        let thread = thread::Builder::new().name("dassie-log".into()).spawn(move || for_thread.write(&to_do));
+        let thread = thread.map_err(|error| StoreError::Failed {
+            action: "start a thread for",
+            path: path.into(),
+            cause: error.to_string(),
+        })?;
+        Ok(Self { writer: Arc::new(Writer { jobs, _thread: Joined(Some(thread)) }), shared })
+    }
+
+    pub fn identity(&self) -> Option<Identity> {
+        self.shared.memory.lock().head.identity
+    }
+
+    pub async fn save_identity(&self, identity: Identity) -> io::Result<()> {
+        self.change_and_sync(|memory| {
+            memory.head.identity = Some(identity);
+            Vec::new()
+        })
+        .await
+    }
+
+    pub(super) fn purged(&self) -> Option<Position> {
+        self.shared.memory.lock().head.purged
+    }
+
+    /// Since the process started.
+    pub fn appended_bytes(&self) -> u64 {
+        self.shared.memory.lock().appended_bytes
+    }
+
+    pub fn failure(&self) -> Option<StoreError> {
+        self.shared.store.failure()
+    }
+
+    /// Edits the memory now, and calls `done` once the edit is synced.
+    fn change(
+        &self,
+        edit: impl FnOnce(&mut Memory) -> Vec<Change>,
+        done: impl FnOnce(io::Result<()>) + Send + 'static,
+    ) {
+        let mut memory = self.shared.memory.lock();
+        memory.jobs += 1;
+        let mut changes = edit(&mut memory);
+        changes.push(Change::Put(head_key(), record::encode(&memory.head)));
+        let _ = self.writer.jobs.send(Job { number: memory.jobs, changes, done: Box::new(done) });
+    }
+
+    async fn change_and_sync(&self, edit: impl FnOnce(&mut Memory) -> Vec<Change>) -> io::Result<()> {
+        let (done, outcome) = oneshot::channel();
+        self.change(edit, |result| drop(done.send(result)));
+        outcome.await.map_err(io::Error::other)?
+    }
+
+    /// The first entries that the log has in `wanted`.
+    async fn chunk(&self, wanted: Range<u64>) -> io::Result<Vec<Entry>> {
+        let (on_disk, in_memory) = {
+            let Memory { head, tail, .. } = &*self.shared.memory.lock();
+            let (start, end) = (wanted.start.max(index_after(head.purged)), wanted.end.min(index_after(head.last)));
+            let tail_start = tail.front().map_or(end, |(_, entry)| entry.log_id.index);
+            let skipped = tail.partition_point(|(_, entry)| entry.log_id.index < start);
+            let mut bytes = 0;
+            let fits = |entry: &&Entry| {
+                let has_room = bytes < CHUNK_BYTES;
+                bytes += weight(entry);
+                has_room && entry.log_id.index < end
+            };
+            (
+                start..end.min(tail_start),
+                tail.range(skipped..).map(|(_, entry)| entry).take_while(fits).cloned().collect(),
+            )
+        };
+        if on_disk.is_empty() {
+            return Ok(in_memory);
+        }
+        let shared = self.shared.clone();
+        let stored = blocking(move || shared.read(on_disk)).await?;
+        Ok(if stored.is_empty() { in_memory } else { stored })
+    }
+
+    fn entries(&self, range: impl RangeBounds<u64>) -> impl Stream<Item = io::Result<Entry>> + Send + 'static {
+        let start = match range.start_bound() {
+            Bound::Included(index) => *index,
+            Bound::Excluded(index) => index + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(index) => index.saturating_add(1),
+            Bound::Excluded(index) => *index,
+            Bound::Unbounded => u64::MAX,
+        };
+        let chunks = stream::try_unfold((self.clone(), start), move |(log, start)| async move {
+            let chunk = log.chunk(start..end).await?;
+            let next = chunk.last().map(|last| last.log_id.index + 1);
+            io::Result::Ok(next.map(|next| (stream::iter(chunk.into_iter().map(Ok)), (log, next))))
+        });
+        chunks.try_flatten()
+    }
+}
+
+impl Shared {
+    /// Group commit: all that has come during one sync shares the next.
+    fn write(&self, jobs: &mpsc::Receiver<Job>) {
+        while let Ok(first) = jobs.recv() {
+            let (mut commit, mut waiting, mut written) = (Commit::default(), Vec::new(), 0);
+            for job in std::iter::once(first).chain(jobs.try_iter()) {
+                commit.changes.extend(job.changes);
+                waiting.push(job.done);
+                written = job.number;
+            }
+            let outcome = self.store.write(&[commit], true);
+            for done in waiting {
+                done(outcome.clone().map_err(io::Error::other));
+            }
+            let memory = &mut *self.memory.lock();
+            while outcome.is_ok()
+                && memory.tail_bytes > self.max_tail_bytes
+                && let Some((_, entry)) = memory.tail.pop_front_if(|(job, _)| *job <= written)
+            {
+                memory.tail_bytes -= weight(&entry);
+            }
+        }
+    }
+
+    fn read(&self, range: Range<u64>) -> Result<Vec<Entry>, StoreError> {
+        let (from, to) = (entry_key(range.start), entry_key(range.end));
+        let read = Read::Range { from, to, max_entries: CHUNK_BYTES / 256, max_bytes: CHUNK_BYTES };
+        let Answer::Range { entries, .. } = self.store.read(read)? else { return Ok(Vec::new()) };
+        let decoded = entries.iter().map(|(_, value)| record::decode::<Record>(value).map(Entry::from));
+        decoded.collect::<Option<_>>().ok_or_else(|| damaged(&self.path, "an entry of the log cannot be decoded"))
+    }
+}
+
+impl Memory {
+    fn retain(&mut self, keep: impl Fn(u64) -> bool) {
+        self.tail.retain(|(_, entry)| keep(entry.log_id.index));
+        self.tail_bytes = self.tail.iter().map(|(_, entry)| weight(entry)).sum();
+    }
+}
+
+impl RaftLogReader<Types> for Log {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.entries(range).try_collect().await
+    }
+
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        self.entries(range)
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.chunk(start..end).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.shared.memory.lock().head.vote.map(Vote::from))
+    }
+}
+
+impl RaftLogStorage<Types> for Log {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let head = &self.shared.memory.lock().head;
+        Ok(LogState { last_purged_log_id: head.purged.map(LogId::from), last_log_id: head.last.map(LogId::from) })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.change_and_sync(|memory| {
+            memory.head.vote = Some((*vote).into());
+            Vec::new()
+        })
+        .await
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        let append_all = |memory: &mut Memory| {
+            let append = |entry: Entry| {
+                let put = Change::Put(entry_key(entry.log_id.index), record::encode(&Record::from(&entry)));
+                memory.head.last = Some(entry.log_id.into());
+                memory.tail_bytes += weight(&entry);
+                memory.appended_bytes += weight(&entry) as u64;
+                memory.tail.push_back((memory.jobs, entry));
+                put
+            };
+            entries.into_iter().map(append).collect()
+        };
+        self.change(append_all, |result| flushed.io_completed(result));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.change_and_sync(|memory| {
+            let last = last.map(Position::from).filter(|last| last.index >= index_after(memory.head.purged));
+            let last = last.or(memory.head.purged);
+            let doomed = index_after(last)..index_after(memory.head.last);
+            if !doomed.is_empty() {
+                memory.head.last = last;
+                memory.retain(|index| index < doomed.start);
+            }
+            // Key by key, because these keys are written again.
+            doomed.map(|index| Change::Delete(entry_key(index))).collect()
+        })
+        .await
+    }
+
+    async fn purge(&mut self, through: LogId) -> io::Result<()> {
+        let purge = |memory: &mut Memory| {
+            let (from, to) = (index_after(memory.head.purged), through.index + 1);
+            if from < to {
+                memory.head.purged = Some(through.into());
+                if index_after(memory.head.last) <= to {
+                    memory.head.last = memory.head.purged;
+                }
+                memory.retain(|index| index >= to);
+            }
+            vec![Change::Discard { from: entry_key(from), to: entry_key(to), holds_bodies: false }]
+        };
+        // Nothing depends on it, and a failure is reported by the next write.
+        self.change(purge, drop);
+        Ok(())
+    }
+}

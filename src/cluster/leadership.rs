@@ -1,0 +1,211 @@
+//! The engine, for as long as this node leads and a majority answers.
+//!
+//! A reign begins with an entry of its own. Once that is applied, the store holds all that any earlier
+//! engine confirmed, and nothing that such an engine has still on its way can take effect.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{io, thread};
+
+use dassie_storage::catalog::Entry;
+use dassie_storage::{Answer, Commit, Read, Store, StoreError};
+use openraft::ServerState;
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::RaftError;
+use tokio::runtime;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use super::disk::{State, blocking};
+use super::format::split_changes;
+use super::member::{Member, entries_at, has_majority, is_present, metrics};
+use super::types::{Command, LogId, Raft};
+use super::{ClusterError, Prepare};
+use crate::net::Stopping;
+use crate::node::{Medium, Node, Vitals, Written};
+
+const RETRY: Duration = Duration::from_millis(20);
+const WATCH_EVERY: Duration = Duration::from_millis(100);
+/// For the last commits, and then for a successor.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
+
+pub async fn lead_when_elected(
+    member: &Member,
+    raft: &Raft,
+    prepare: &Prepare,
+    stopping: Stopping,
+) -> Result<(), ClusterError> {
+    loop {
+        let begun = tokio::select! {
+            biased;
+            () = stopping.clone().wait() => break,
+            begun = begin(member, raft) => begun,
+        };
+        let reign = Arc::new(Reign {
+            state: member.state.clone(),
+            raft: raft.clone(),
+            runtime: runtime::Handle::current(),
+            index: begun.index,
+            commits: AtomicU64::new(0),
+            is_over: watch::Sender::new(false),
+        });
+        let (medium, handle) = (reign.clone(), member.handle.clone());
+        let mut node = spawn_blocking(move || Node::start_on(medium, handle)).await.map_err(io::Error::from)??;
+        let outcome = serve(member, &reign, begun, &mut node, prepare, stopping.clone()).await;
+        member.end_serving();
+        reign.is_over.send_replace(true);
+        node.abandon().await;
+        outcome?;
+        if !stopping.has_begun() {
+            let state = member.state.clone();
+            blocking(move || state.forget_scratch()).await?;
+        }
+    }
+    hand_over(raft).await;
+    Ok(())
+}
+
+/// Waits until this node leads a formed cluster, and has applied the first entry of its reign.
+async fn begin(member: &Member, raft: &Raft) -> LogId {
+    let mut changes = raft.server_metrics();
+    loop {
+        if changes.borrow_and_update().state != ServerState::Leader && changes.changed().await.is_ok() {
+            continue;
+        }
+        if (member.state.applied().formed || raft.learner_ids().next().is_none())
+            && let Ok(written) = raft.client_write(Command::Begin).await
+            && member.state.applied().formed
+        {
+            return written.log_id;
+        }
+        sleep(RETRY).await;
+    }
+}
+
+async fn serve(
+    member: &Member,
+    reign: &Reign,
+    begun: LogId,
+    node: &mut Node,
+    prepare: &Prepare,
+    stopping: Stopping,
+) -> Result<(), ClusterError> {
+    let open = async {
+        prepare().await.map_err(ClusterError::Prepare)?;
+        member.begin_serving(begun.leader_id.term);
+        info!(term = begun.leader_id.term, "this node leads");
+        // So that the followers pass their clients on without delay.
+        let _ = reign.raft.trigger().heartbeat().await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        error = node.failed() => return Err(error.into()),
+        reason = reign.end(begun) => {
+            warn!("this node no longer leads: {reason}");
+            return Ok(());
+        }
+        () = stopping.wait() => {}
+        failed = open => return failed,
+    }
+    member.end_serving();
+    Ok(timeout(STOP_PATIENCE, node.stop()).await.unwrap_or(Ok(()))?)
+}
+
+/// Spares the others the wait for an election.
+async fn hand_over(raft: &Raft) {
+    raft.runtime_config().elect(false);
+    let now = metrics(raft);
+    let others = now.membership_config.voter_ids().filter(|voter| *voter != now.id && is_present(&now, *voter));
+    let Some(heir) = others.max_by_key(|voter| entries_at(&now, *voter)) else { return };
+    let _ = raft.trigger().transfer_leader(heir).await;
+    let waiting = raft.wait(Some(STOP_PATIENCE));
+    match waiting.metrics(|later| later.current_leader.is_some_and(|leader| leader != now.id), "a successor").await {
+        Ok(later) => info!(leader = later.current_leader, "handed over"),
+        Err(_) => warn!(node = heir, "the node has not taken over"),
+    }
+}
+
+/// What the engine has for a disk.
+struct Reign {
+    state: Arc<State>,
+    raft: Raft,
+    runtime: runtime::Handle,
+    index: u64,
+    commits: AtomicU64,
+    is_over: watch::Sender<bool>,
+}
+
+impl Reign {
+    /// An isolated leader still calls itself one, so the majority's answers are watched too.
+    async fn end(&self, begun: LogId) -> &'static str {
+        let mut changes = self.raft.server_metrics();
+        loop {
+            let now = metrics(&self.raft);
+            if now.state != ServerState::Leader || now.vote.leader_id != begun.leader_id || *self.is_over.borrow() {
+                return "a later term has begun, or it was removed";
+            } else if !has_majority(&now) {
+                return "no majority answers";
+            }
+            if let Ok(Err(_)) = timeout(WATCH_EVERY, changes.changed()).await {
+                return "replication has stopped";
+            }
+        }
+    }
+
+    /// Whether the command is on a majority, and applied here.
+    fn replicate(&self, command: &Command) -> bool {
+        let mut is_over = self.is_over.subscribe();
+        loop {
+            let outcome = self.runtime.block_on(async {
+                tokio::select! {
+                    biased;
+                    _ = is_over.wait_for(|is_over| *is_over) => None,
+                    outcome = self.raft.client_write(command.clone()) => Some(outcome),
+                }
+            });
+            match outcome {
+                Some(Ok(written)) => return written.data,
+                // The lease has run out, which a slow disk can cause. A second copy would be void.
+                Some(Err(RaftError::APIError(_))) => thread::sleep(RETRY),
+                Some(Err(RaftError::Fatal(_))) | None => return false,
+            }
+        }
+    }
+}
+
+impl Medium for Reign {
+    fn commit(&self, commits: &[Commit]) -> Result<Written, StoreError> {
+        let (durable, scratch) = split_changes(commits.iter().flat_map(|commit| &commit.changes));
+        if !scratch.is_empty() {
+            self.state.write_scratch(scratch, || !*self.is_over.borrow())?;
+        }
+        if let Some(changes) = durable {
+            let number = self.commits.fetch_add(1, Ordering::Relaxed) + 1;
+            if !self.replicate(&Command::Commit { reign: self.index, number, changes }) {
+                self.is_over.send_replace(true);
+            }
+        }
+        Ok(if *self.is_over.borrow() { Written::Deposed } else { Written::Durable })
+    }
+
+    fn catalog(&self) -> Result<Vec<Entry>, StoreError> {
+        self.state.with_store(Store::catalog)
+    }
+
+    fn read(&self, read: Read) -> Result<Answer, StoreError> {
+        self.state.with_store(|store| store.read(read))
+    }
+
+    fn checkpoint(&self, directory: &Path) -> Result<(), StoreError> {
+        self.state.with_store(|store| store.checkpoint(directory))
+    }
+
+    fn vitals(&self) -> Result<Vitals, StoreError> {
+        self.state.with_store(Medium::vitals)
+    }
+}

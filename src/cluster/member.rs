@@ -1,0 +1,153 @@
+//! What the tasks of one node share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Config, Instant as _, SnapshotPolicy};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+
+use super::disk::{self, Log, Machine, State};
+use super::gateway::View;
+use super::peer::{Dialer, Link, Network, Secret};
+use super::types::{Metrics, NodeId, Raft};
+use super::{Client, ClusterError, Options};
+use crate::node::Handle;
+
+/// It is also how long a heartbeat's answer may take.
+const HEARTBEAT_MILLIS: u64 = 150;
+/// A follower waits out the leader's lease, which is the longer time, and then a time between the two.
+const ELECTION_MILLIS: (u64, u64) = (300, 600);
+/// After this long without an answer, a node is taken to be away.
+pub const SILENCE: Duration = Duration::from_secs(2);
+
+pub struct Member {
+    pub id: NodeId,
+    /// As configured. The members may have changed since.
+    pub listed: BTreeMap<NodeId, String>,
+    pub secret: Secret,
+    pub dialer: Arc<Dialer>,
+    pub log: Log,
+    pub state: Arc<State>,
+    /// It has data and no log: it was a single node.
+    pub brings_data: bool,
+    /// Unset until this node is a member, so that it neither votes nor acknowledges an entry.
+    pub raft: OnceLock<Raft>,
+    /// Why it is not a member yet.
+    pub obstacle: Mutex<String>,
+    pub view: watch::Sender<View>,
+    pub heard_leader_at: Mutex<Instant>,
+    pub handle: Handle,
+    /// Held while the members change.
+    pub amending: tokio::sync::Mutex<()>,
+    pub arrivals: mpsc::Sender<(Client, Link)>,
+}
+
+impl Member {
+    pub fn open(
+        options: Options,
+        secret: Secret,
+        arrivals: mpsc::Sender<(Client, Link)>,
+    ) -> Result<Arc<Self>, ClusterError> {
+        let Options { id, nodes: listed, node, .. } = options;
+        let (log, state) = disk::open(&node.data_dir, node.store_bytes())?;
+        let dialer = Dialer::new(secret.clone(), Some(id));
+        if let Some(identity) = log.identity() {
+            if identity.node != id {
+                return Err(ClusterError::OtherNode { directory: node.data_dir, found: identity.node, given: id });
+            }
+            dialer.cluster.get_or_init(|| identity.cluster);
+        }
+        let brings_data = log.identity().is_none() && state.holds_data()?;
+        Ok(Arc::new_cyclic(|member: &Weak<Self>| {
+            let member = member.clone();
+            Self {
+                id,
+                listed,
+                secret,
+                dialer,
+                log,
+                state,
+                brings_data,
+                raft: OnceLock::new(),
+                obstacle: Mutex::new("it is starting".to_owned()),
+                view: watch::Sender::default(),
+                heard_leader_at: Mutex::new(Instant::now()),
+                handle: Handle::in_cluster(node, move || member.upgrade()?.trouble()),
+                amending: tokio::sync::Mutex::default(),
+                arrivals,
+            }
+        }))
+    }
+
+    /// Its tasks run on the runtime that calls this.
+    pub async fn start_raft(self: Arc<Self>) -> Result<Raft, ClusterError> {
+        let config = Config {
+            heartbeat_interval: HEARTBEAT_MILLIS,
+            election_timeout_min: ELECTION_MILLIS.0,
+            election_timeout_max: ELECTION_MILLIS.1,
+            enable_pre_vote: Some(true),
+            enable_leader_restore: Some(false),
+            // The log is trimmed by its bytes, which `openraft` does not count.
+            snapshot_policy: SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
+            // Safe, because a node that has lost its log is silent until it has been made a learner.
+            allow_log_reversion: Some(true),
+            backoff: "20ms 40ms 80ms ...200ms".to_owned(),
+            ..Config::default()
+        };
+        let config = config.validate().map_err(|error| ClusterError::Raft(error.to_string()))?;
+        let network = Network { dialer: self.dialer.clone(), view: self.view.subscribe() };
+        let raft = Raft::new(self.id, config.into(), network, self.log.clone(), Machine(self.state.clone())).await;
+        let raft = raft.map_err(|error| ClusterError::Raft(error.to_string()))?;
+        Ok(self.raft.get_or_init(|| raft).clone())
+    }
+
+    pub fn metrics(&self) -> Option<Metrics> {
+        self.raft.get().map(metrics)
+    }
+
+    pub fn address_of(&self, node: NodeId) -> Option<String> {
+        let known = self.metrics().and_then(|metrics| metrics.membership_config.get_node(&node).cloned());
+        known.or_else(|| self.listed.get(&node).cloned())
+    }
+
+    /// Why this node is not a full member of a cluster that works.
+    fn trouble(&self) -> Option<String> {
+        let Some(metrics) = self.metrics() else {
+            return Some(format!("node {} has not joined its cluster: {}", self.id, self.obstacle.lock()));
+        };
+        let view = *self.view.borrow();
+        if view.is_served() {
+            let votes = metrics.membership_config.voter_ids().any(|voter| voter == self.id);
+            (!votes).then(|| format!("node {} does not vote: it is being rebuilt, or was removed", self.id))
+        } else if !self.state.applied().formed {
+            Some(format!("node {} waits for the cluster to form, or for a copy of its data", self.id))
+        } else {
+            Some(format!("node {} reaches no leader that a majority of the cluster follows", self.id))
+        }
+    }
+}
+
+pub fn metrics(raft: &Raft) -> Metrics {
+    raft.metrics().borrow_watched().clone()
+}
+
+/// Whether a leader has heard from the node lately.
+pub fn is_present(metrics: &Metrics, node: NodeId) -> bool {
+    let answered_at = metrics.heartbeat.as_ref().and_then(|times| *times.get(&node)?);
+    node == metrics.id || answered_at.is_some_and(|at| at.elapsed() < SILENCE)
+}
+
+/// Whether a leader has heard from a majority lately.
+pub fn has_majority(metrics: &Metrics) -> bool {
+    let is_alone = metrics.membership_config.voter_ids().all(|voter| voter == metrics.id);
+    is_alone || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < SILENCE)
+}
+
+/// How many entries a leader knows the node to have.
+pub fn entries_at(metrics: &Metrics, node: NodeId) -> u64 {
+    metrics.replication.as_ref().and_then(|matching| *matching.get(&node)?).map_or(0, |last| last.index + 1)
+}

@@ -1,0 +1,35 @@
+//! Frames between nodes: a 32-bit length, then CBOR.
+
+use std::io;
+
+use minicbor::{Decode, Encode};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+/// A connection whose other end knows the secret.
+pub type Link = tokio_rustls::TlsStream<TcpStream>;
+
+/// A longer frame gets its memory as its bytes arrive.
+const MAX_RESERVED_BYTES: usize = 4 << 20;
+
+pub async fn send(link: &mut (impl AsyncWrite + Unpin), message: &impl Encode<()>) -> io::Result<()> {
+    let mut frame = vec![0; 4];
+    minicbor::encode(message, &mut frame).map_err(io::Error::other)?;
+    let length = u32::try_from(frame.len() - 4).map_err(|_| io::Error::other("a frame is larger than 4 GiB"))?;
+    frame[..4].copy_from_slice(&length.to_be_bytes());
+    link.write_all(&frame).await?;
+    link.flush().await
+}
+
+/// Reads nothing beyond the frame, so that the link can go on to carry a client's bytes.
+pub async fn receive<T: for<'a> Decode<'a, ()>>(link: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let closed = || io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection");
+    // TLS has many words for an end without a goodbye.
+    let plainly = |error: io::Error| if error.kind() == io::ErrorKind::UnexpectedEof { closed() } else { error };
+    let length = link.read_u32().await.map_err(plainly)?;
+    let mut frame = Vec::with_capacity((length as usize).min(MAX_RESERVED_BYTES));
+    if link.take(length.into()).read_to_end(&mut frame).await.map_err(plainly)? < length as usize {
+        return Err(closed());
+    }
+    minicbor::decode(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}

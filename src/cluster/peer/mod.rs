@@ -1,0 +1,13 @@
+//! How nodes talk to each other.
+
+mod dialer;
+mod link;
+mod network;
+pub mod protocol;
+mod secret;
+pub mod snapshot;
+
+pub use self::dialer::Dialer;
+pub use self::link::{Link, receive, send};
+pub use self::network::Network;
+pub use self::secret::{Secret, SecretError};

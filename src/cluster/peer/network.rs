@@ -1,0 +1,215 @@
+//! Raft's requests to another node.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, ready};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2, stream_append_sequential};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::type_config::alias::SnapshotOf;
+use tokio::sync::{mpsc, watch};
+use tracing::{info, warn};
+
+use super::dialer::{PATIENCE, within};
+use super::protocol::{Append, Candidacy, Request, Response};
+use super::{Dialer, Link, receive, send, snapshot};
+use crate::cluster::disk::Snapshot;
+use crate::cluster::format::{Position, Record};
+use crate::cluster::gateway::View;
+use crate::cluster::types::{LogId, NodeId, Types, Vote, weight};
+
+/// Requests sent ahead of their answers. The socket bounds their bytes.
+const WINDOW: usize = 32;
+/// A large request is given time for this rate.
+const SLOWEST_BYTES_PER_MILLI: usize = 256;
+
+type Outcome<T> = Result<T, RPCError<Types>>;
+type Answers<'a> = BoxStream<'a, Outcome<StreamAppendResult<Types>>>;
+
+#[derive(Clone)]
+pub struct Network {
+    pub dialer: Arc<Dialer>,
+    pub view: watch::Receiver<View>,
+}
+
+pub struct Peer {
+    network: Network,
+    id: NodeId,
+    address: String,
+    is_for_heartbeats: bool,
+    /// The latest trouble that was logged.
+    trouble: Option<io::ErrorKind>,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Peer;
+
+    async fn new_client(&mut self, id: NodeId, address: &String) -> Peer {
+        Peer { network: self.clone(), id, address: address.clone(), is_for_heartbeats: false, trouble: None }
+    }
+
+    async fn new_heartbeat_client(&mut self, id: NodeId, address: &String) -> Peer {
+        Peer { is_for_heartbeats: true, ..self.new_client(id, address).await }
+    }
+}
+
+fn unreachable(error: io::Error) -> RPCError<Types> {
+    Unreachable::new(&error).into()
+}
+
+impl Network {
+    fn append(&self, request: &AppendEntriesRequest<Types>) -> Request {
+        Request::Append(Append {
+            leader: request.vote.into(),
+            previous: request.prev_log_id.map(Position::from),
+            committed: request.leader_commit.map(Position::from),
+            entries: request.entries.iter().map(Record::from).collect(),
+            serving: self.view.borrow().is_served_here(),
+        })
+    }
+}
+
+fn appended(response: Response) -> io::Result<AppendEntriesResponse<Types>> {
+    match response {
+        Response::Done => Ok(AppendEntriesResponse::Success),
+        Response::Conflict => Ok(AppendEntriesResponse::Conflict),
+        Response::Ballot(higher) => Ok(AppendEntriesResponse::HigherVote(higher.into())),
+        other => Err(other.into_error()),
+    }
+}
+
+impl Peer {
+    async fn call(&self, request: Request) -> io::Result<Response> {
+        self.network.dialer.clone().call(self.id, self.address.clone(), request).await
+    }
+
+    async fn canvass(
+        &self,
+        request: VoteRequest<Types>,
+        kind: fn(Candidacy) -> Request,
+    ) -> Outcome<VoteResponse<Types>> {
+        let (ballot, last) = (request.vote.into(), request.last_log_id.map(Position::from));
+        let request = kind(Candidacy { ballot, last, is_hand_over: request.leadership_transfer });
+        match self.call(request).await.map_err(unreachable)? {
+            Response::Vote { ballot, last, granted } => {
+                Ok(VoteResponse::new(Vote::from(ballot), last.map(LogId::from), granted))
+            }
+            other => Err(unreachable(other.into_error())),
+        }
+    }
+
+    /// Logs trouble once, and its end.
+    fn note<T>(&mut self, outcome: &io::Result<T>) {
+        let trouble = outcome.as_ref().err().map(io::Error::kind);
+        match (std::mem::replace(&mut self.trouble, trouble), outcome) {
+            (before, _) if before == trouble => {}
+            (_, Ok(_)) => info!(node = self.id, "the node is reached again"),
+            (_, Err(error)) => warn!(node = self.id, address = self.address, "cannot reach the node: {error}"),
+        }
+    }
+
+    /// Sends the requests without waiting for their answers.
+    fn pipeline(
+        &self,
+        link: Link,
+        requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + 'static,
+    ) -> Answers<'static> {
+        let ((reader, mut writer), (sent, unanswered)) = (tokio::io::split(link), mpsc::channel(WINDOW));
+        let network = self.network.clone();
+        let sending = async move {
+            let mut requests = std::pin::pin!(requests);
+            while let Some(request) = requests.next().await {
+                let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
+                let millis = request.entries.iter().map(weight).sum::<usize>() / SLOWEST_BYTES_PER_MILLI;
+                let patience = PATIENCE + Duration::from_millis(millis as u64);
+                sent.send((request.prev_log_id, last, patience)).await.map_err(io::Error::other)?;
+                send(&mut writer, &network.append(&request)).await?;
+            }
+            io::Result::Ok(())
+        };
+        let answers = stream::unfold((reader, unanswered), |(mut reader, mut unanswered)| async move {
+            let (previous, last, patience) = unanswered.recv().await?;
+            let answer = within(patience, receive(&mut reader)).await.and_then(appended);
+            Some((answer.map(|answer| answer.into_stream_result(previous, last)), (reader, unanswered)))
+        });
+        let failures = sending.into_stream().filter_map(|outcome| ready(outcome.err().map(Err)));
+        stream::select(answers, failures).map(|outcome| outcome.map_err(unreachable)).boxed()
+    }
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Snapshot;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Outcome<AppendEntriesResponse<Types>> {
+        let outcome = self.call(self.network.append(&request)).await;
+        self.note(&outcome);
+        outcome.and_then(appended).map_err(unreachable)
+    }
+
+    fn stream_append<'s, S>(&'s mut self, mut requests: S, option: RPCOption) -> BoxFuture<'s, Outcome<Answers<'s>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        if self.is_for_heartbeats {
+            return stream_append_sequential(self, requests, option);
+        }
+        Box::pin(async move {
+            // Before dialling, because the pause after a failure is taken inside this stream.
+            let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
+            let link = self.network.dialer.dial(self.id, &self.address).await.map_err(unreachable)?;
+            Ok(self.pipeline(link, stream::once(ready(first)).chain(requests)) as Answers<'s>)
+        })
+    }
+
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
+        self.canvass(request, Request::Vote).await
+    }
+
+    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Outcome<VoteResponse<Types>> {
+        self.canvass(request, Request::PreVote).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, Snapshot>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let transfer = async {
+            let link = self.network.dialer.dial(self.id, &self.address).await?;
+            snapshot::offer(link, self.id, vote.into(), snapshot.snapshot).await
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            outcome = transfer => match outcome {
+                Ok(ballot) => Ok(SnapshotResponse::new(ballot.into())),
+                Err(error) => Err(Unreachable::new(&error).into()),
+            },
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Outcome<TransferLeaderResponse<Types>> {
+        let (from, to) = ((*request.from_leader()).into(), *request.to_node_id());
+        let last = request.last_log_id().copied().map(Position::from);
+        match self.call(Request::HandOver { from, to, last }).await.map_err(unreachable)? {
+            Response::Done => Ok(Ok(())),
+            other => Err(unreachable(other.into_error())),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! What nodes say to each other. A link begins with a [`Hello`], and each request gets one response, in order.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::SocketAddr;
+
+use minicbor::{Decode, Encode};
+
+use crate::cluster::format::{Ballot, Position, Record};
+use crate::cluster::status::Status;
+use crate::cluster::types::{ClusterId, NodeId};
+
+/// Covers these messages, the log's entries and the data format of snapshots.
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, Encode, Decode)]
+pub struct Hello {
+    #[n(0)]
+    pub version: u32,
+    /// `None` from `dassie cluster`.
+    #[n(1)]
+    pub from: Option<NodeId>,
+    #[n(2)]
+    pub to: NodeId,
+    /// `None` until the sender is a member.
+    #[n(3)]
+    pub cluster: Option<ClusterId>,
+}
+
+impl Hello {
+    /// Why the node `id` of `cluster` will not talk to the sender.
+    pub fn objection(&self, id: NodeId, cluster: Option<ClusterId>) -> Option<String> {
+        if self.version != VERSION {
+            Some(format!("node {id} knows only version {VERSION} of the cluster's format, not {}", self.version))
+        } else if self.to != id {
+            Some(format!("node {id} is at the address given for node {}", self.to))
+        } else if self.cluster.zip(cluster).is_some_and(|(theirs, ours)| theirs != ours) {
+            Some(format!("node {id} and node {} belong to different clusters", self.from.unwrap_or_default()))
+        } else {
+            None
+        }
+    }
+}
+
+#[derive(Debug, Encode, Decode)]
+pub enum Request {
+    #[n(0)]
+    Append(#[n(0)] Append),
+    #[n(1)]
+    Vote(#[n(0)] Candidacy),
+    #[n(2)]
+    PreVote(#[n(0)] Candidacy),
+    #[n(3)]
+    HandOver {
+        #[n(0)]
+        from: Ballot,
+        #[n(1)]
+        to: NodeId,
+        #[n(2)]
+        last: Option<Position>,
+    },
+    /// Answered twice: before its files follow, and when it is installed.
+    #[n(4)]
+    Snapshot(#[n(0)] Ballot),
+    #[n(5)]
+    Status,
+    #[n(6)]
+    Amend(#[n(0)] Amendment),
+    /// Not answered: the link carries the client's bytes from here on.
+    #[n(7)]
+    Relay(#[n(0)] Client),
+}
+
+#[derive(Debug, Encode, Decode)]
+pub struct Append {
+    #[n(0)]
+    pub leader: Ballot,
+    #[n(1)]
+    pub previous: Option<Position>,
+    #[n(2)]
+    pub committed: Option<Position>,
+    #[n(3)]
+    pub entries: Vec<Record>,
+    /// Whether the leader's engine runs.
+    #[n(4)]
+    pub serving: bool,
+}
+
+#[derive(Debug, Encode, Decode)]
+pub struct Candidacy {
+    #[n(0)]
+    pub ballot: Ballot,
+    #[n(1)]
+    pub last: Option<Position>,
+    #[n(2)]
+    pub is_hand_over: bool,
+}
+
+/// A change of the members, which only the leader can make.
+#[derive(Clone, Debug, Encode, Decode)]
+pub enum Amendment {
+    #[n(0)]
+    Add(#[n(0)] NodeId, #[n(1)] String),
+    #[n(1)]
+    Remove(#[n(0)] NodeId),
+    /// From a node that has no log: make it a learner, whatever it was before.
+    #[n(2)]
+    Admit(#[n(0)] NodeId),
+    /// From a learner, with the index that it has applied.
+    #[n(3)]
+    Promote(#[n(0)] NodeId, #[n(1)] u64),
+}
+
+/// A client whose connection ends at a follower.
+#[derive(Clone, Debug, Encode, Decode)]
+pub struct Client {
+    #[n(0)]
+    pub protocol: Protocol,
+    #[n(1)]
+    pub address: SocketAddr,
+    #[n(2)]
+    pub local_address: SocketAddr,
+    /// The TLS version, if there is one.
+    #[n(3)]
+    pub tls: Option<String>,
+    /// The user that a verified client certificate names.
+    #[n(4)]
+    pub certified_user: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(index_only)]
+pub enum Protocol {
+    #[n(0)]
+    Amqp,
+    #[n(1)]
+    Http,
+}
+
+#[derive(Debug, Encode, Decode)]
+pub enum Response {
+    #[n(0)]
+    Done,
+    #[n(1)]
+    Refused(#[n(0)] String),
+    #[n(2)]
+    Conflict,
+    /// The receiver's vote: a higher one after an append, and any after a snapshot.
+    #[n(3)]
+    Ballot(#[n(0)] Ballot),
+    #[n(4)]
+    Vote {
+        #[n(0)]
+        ballot: Ballot,
+        #[n(1)]
+        last: Option<Position>,
+        #[n(2)]
+        granted: bool,
+    },
+    #[n(5)]
+    Status(#[n(0)] Status),
+    /// From a node that is not a member yet, instead of a status.
+    #[n(6)]
+    Unsettled {
+        #[n(0)]
+        listed: BTreeSet<NodeId>,
+        #[n(1)]
+        holds_data: bool,
+    },
+    #[n(7)]
+    Amended(#[n(0)] ClusterId),
+    /// The node does not lead. It names the leader and its address, if it knows one.
+    #[n(8)]
+    NotLeader(#[n(0)] Option<(NodeId, String)>),
+}
+
+impl Response {
+    /// For a response that is not the one hoped for.
+    pub fn into_error(self) -> io::Error {
+        match self {
+            Self::Refused(reason) => io::Error::new(io::ErrorKind::PermissionDenied, reason),
+            other => io::Error::new(io::ErrorKind::InvalidData, format!("it answered {other:?}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FRIEND: Hello = Hello { version: VERSION, from: Some(2), to: 1, cluster: Some(7) };
+
+    #[test]
+    fn a_node_talks_only_to_its_own_cluster_in_a_format_that_it_knows() {
+        assert_eq!(FRIEND.objection(1, Some(7)), None);
+        assert_eq!(FRIEND.objection(1, None), None);
+        assert!(FRIEND.objection(1, Some(8)).unwrap().contains("different clusters"));
+        assert!(FRIEND.objection(3, Some(7)).unwrap().contains("address given for node 1"));
+        assert!(Hello { version: VERSION + 1, ..FRIEND }.objection(1, Some(7)).unwrap().contains("only version 1"));
+    }
+}

@@ -1,0 +1,54 @@
+//! What makes an engine's commits durable: the store itself, or a cluster in front of it.
+
+use std::path::Path;
+
+use dassie_storage::catalog::Entry;
+use dassie_storage::{Answer, Commit, Read, Store, StoreError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    /// And every later read sees it.
+    Durable,
+    /// This engine's time is over. The commits may or may not take effect.
+    Deposed,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Vitals {
+    /// `None` if the volume cannot be asked. It then fails its next write, which is reported.
+    pub free_bytes: Option<u64>,
+    pub memory_bytes: usize,
+}
+
+/// Every call may block, and every error is final.
+pub trait Medium: Send + Sync {
+    fn commit(&self, commits: &[Commit]) -> Result<Written, StoreError>;
+    fn catalog(&self) -> Result<Vec<Entry>, StoreError>;
+    fn read(&self, read: Read) -> Result<Answer, StoreError>;
+    fn checkpoint(&self, directory: &Path) -> Result<(), StoreError>;
+    /// An error if work in the background has failed.
+    fn vitals(&self) -> Result<Vitals, StoreError>;
+}
+
+impl Medium for Store {
+    fn commit(&self, commits: &[Commit]) -> Result<Written, StoreError> {
+        self.write(commits, true).map(|()| Written::Durable)
+    }
+
+    fn catalog(&self) -> Result<Vec<Entry>, StoreError> {
+        Store::catalog(self)
+    }
+
+    fn read(&self, read: Read) -> Result<Answer, StoreError> {
+        Store::read(self, read)
+    }
+
+    fn checkpoint(&self, directory: &Path) -> Result<(), StoreError> {
+        Store::checkpoint(self, directory)
+    }
+
+    fn vitals(&self) -> Result<Vitals, StoreError> {
+        self.failure()
+            .map_or_else(|| Ok(Vitals { free_bytes: self.free_bytes().ok(), memory_bytes: self.memory_used() }), Err)
+    }
+}

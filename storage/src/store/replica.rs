@@ -1,0 +1,66 @@
+//! A store that a cluster's log stands behind.
+//!
+//! It keeps no write-ahead log. A crash takes it back to its latest flush, which holds every column
+//! as of the same write, and its owner then replays the rest.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::directory::{self, Directory};
+use super::error::{Context, Result};
+use super::{Options, Store};
+
+impl Store {
+    /// Where the log of the replica in `dir` is kept. While that exists, [`Self::open`] refuses `dir`.
+    pub fn log_dir(dir: &Path) -> PathBuf {
+        dir.join("raft")
+    }
+
+    /// As [`Self::open`]. A write survives a crash only once it is flushed.
+    pub fn open_replica(dir: &Path, options: Options) -> Result<Self> {
+        let directory = Directory::claim(dir)?;
+        finish_replacement(&directory)?;
+        Self::open_in(directory, options, Logging::Off)
+    }
+
+    /// Makes every write that has returned survive a crash, with or without a log.
+    pub fn flush(&self) -> Result<()> {
+        let Self { shared, .. } = self;
+        let stamp = shared.durable.books.lock().stamp;
+        shared.or_fail(shared.durable.flush().and_then(|()| shared.witness.record(stamp)))
+    }
+
+    /// Has the next [`Self::open_replica`] of `dir` find the store that is now in `source`, on the same
+    /// volume. Neither may be open. A crash leaves the old store or the new one.
+    pub fn replace_replica(dir: &Path, source: &Path) -> Result<()> {
+        let directory = Directory::claim(dir)?;
+        fs::rename(source, directory.replacement()).context("move", source)?;
+        directory.sync()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Logging {
+    On,
+    Off,
+}
+
+/// Each step may be repeated after a crash.
+fn finish_replacement(directory: &Directory) -> Result<()> {
+    let replacement = directory.replacement();
+    if !replacement.try_exists().context("read", &replacement)? {
+        return Ok(());
+    }
+    for old in [directory.database(), directory.witness()] {
+        let new = replacement.join(old.file_name().unwrap_or_default());
+        if new.try_exists().context("read", &new)? {
+            if old.is_dir() {
+                directory::remove_tree(&old)?;
+            }
+            fs::rename(&new, &old).context("move", &new)?;
+            directory.sync()?;
+        }
+    }
+    directory::remove_tree(&replacement)?;
+    directory.sync()
+}

@@ -1,0 +1,205 @@
+"""Real nodes on hosts of their own, under clients, while the network, processes and power fail.
+
+CHAOS_SEED picks the order of the faults, their victims and their lengths.
+"""
+
+import os
+import random
+import shutil
+import signal
+import time
+from contextlib import ExitStack
+
+import pytest
+
+from support import history, hosts
+from support.cluster import PATIENCE
+from support.harness import eventually
+from support.traffic import texts_in
+
+SEED = int(os.environ.get("CHAOS_SEED", "1"))
+
+
+class Chaos:
+    def __init__(self, cluster, network, volume, seed):
+        self.cluster, self.network, self.volume = cluster, network, volume
+        self.dice, self.history = random.Random(seed), history.History()
+        arguments = (cluster.nodes, self.history, seed)
+        self.producers = [history.Producer(f"p{number}", *arguments) for number in range(3)]
+        self.consumers = [history.Consumer(f"c{number}", *arguments) for number in range(2)]
+
+    def begin(self):
+        node = self.cluster.start().nodes[0]
+        with node.nearby():
+            history.declare(node.channel())
+        for client in self.producers + self.consumers:
+            client.start()
+        history.wait_for_progress(self.producers, PATIENCE)
+
+    def inflict(self, fault):
+        leader = self.cluster.leader()
+        others = self.cluster.others(leader)
+        self.dice.shuffle(others)
+        print(f"{time.strftime('%X')} {fault.__name__}, with node {leader.number} leading")
+        fault(self, leader, others)
+        time.sleep(self.dice.uniform(1, 2))
+        self.network.heal()
+        for node in self.cluster.nodes:
+            if node.running:
+                os.kill(node.pid, signal.SIGCONT)
+            else:
+                assert node.wait() in (0, -signal.SIGKILL), node.log()
+        self.cluster.start()
+        history.wait_for_progress(self.producers, PATIENCE)
+
+    def verdict(self):
+        for producer in self.producers:
+            producer.stop()
+        node = self.cluster.start().nodes[0]
+        with node.nearby():
+            stored = texts_in(node.connect(), history.KEPT)
+
+            def unfinished():
+                return node.queue_info(history.WORK)["messages"]
+
+            eventually(unfinished, 0, PATIENCE)
+        print(f"{len(self.history.confirmed)} confirmed, {len(self.history.deliveries)} deliveries")
+        return self.history.faults(stored)
+
+    def end(self):
+        for client in self.producers + self.consumers:
+            client.stopping.set()
+        for node in self.cluster.nodes:
+            node.kill()
+        for client in self.producers + self.consumers:
+            if client.is_alive():
+                client.join()
+
+    def cut(self, ones, others):
+        for side, strangers in ((ones, others), (others, ones)):
+            for node in side:
+                node.host.ignore(*(each.host for each in strangers))
+
+    def isolate_the_leader(self, leader, others):
+        self.cut([leader], others)
+
+    def deafen_the_leader(self, leader, others):
+        leader.host.ignore(*(each.host for each in others))
+
+    def part_the_leader_from_one(self, leader, others):
+        self.cut([leader], others[:1])
+
+    def lose_packets(self, leader, others):
+        for node in (leader, *others):
+            node.host.lose(15)
+
+    def delay_the_leader(self, leader, _):
+        self.network.delay(leader.host)
+
+    def kill_the_leader(self, leader, _):
+        leader.kill()
+
+    def freeze_the_leader(self, leader, _):
+        os.kill(leader.pid, signal.SIGSTOP)
+
+    def kill_the_leader_while_one_lags(self, leader, others):
+        self.cut(others[:1], [leader, *others[1:]])
+        time.sleep(0.5)
+        leader.kill()
+        self.network.heal()
+
+    def cut_the_power(self, leader, others):
+        for node in (leader, *others):
+            os.kill(node.pid, signal.SIGSTOP)
+        self.volume.cut()
+        for node in (leader, *others):
+            node.kill()
+        self.volume.unmount()
+        self.volume.mount()
+
+    def stop_the_leader(self, leader, _):
+        leader.terminate()
+
+    def wipe_one(self, leader, others):
+        self.dice.choice([leader, *others]).wipe()
+
+    SHORT = (
+        isolate_the_leader,
+        deafen_the_leader,
+        part_the_leader_from_one,
+        lose_packets,
+        delay_the_leader,
+        kill_the_leader_while_one_lags,
+        freeze_the_leader,
+        cut_the_power,
+    )
+    ALL = (*SHORT, kill_the_leader, stop_the_leader, wipe_one)
+
+
+@pytest.fixture
+def prepare_chaos(mount_volume, new_cluster, tmp_path):
+    if missing := [tool for tool in hosts.TOOLS if not shutil.which(tool)]:
+        pytest.skip(f"NOT TESTED: faults of the network need {', '.join(missing)}")
+    with ExitStack() as stack:
+
+        def prepare(size=3, env=None):
+            # One volume, so that the power fails for all at the same instant.
+            volume, network = mount_volume("2G"), hosts.Network(size, tmp_path, stack)
+            cluster = new_cluster(addresses=[f"{host.address}:25672" for host in network.hosts])
+            for node, host in zip(cluster.nodes, network.hosts, strict=True):
+                node.host, node.nearby, node.wrapper = host, host.entered, host.wrapper
+                node.data_dir, node.env = volume.path / str(node.number), env or {}
+            chaos = Chaos(cluster, network, volume, SEED)
+            stack.callback(chaos.end)
+            return chaos
+
+        yield prepare
+
+
+@pytest.mark.timeout(240)
+def test_nothing_confirmed_is_lost_doubled_or_reordered(prepare_chaos):
+    chaos = prepare_chaos()
+    chaos.begin()
+    for fault in chaos.dice.sample(Chaos.SHORT, len(Chaos.SHORT)):
+        chaos.inflict(fault)
+    assert chaos.verdict() == {}
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("size", [3, 5])
+def test_nor_in_a_long_run(prepare_chaos, size):
+    chaos = prepare_chaos(size)
+    chaos.begin()
+    for fault in chaos.dice.sample(Chaos.ALL * 3, 3 * len(Chaos.ALL)):
+        chaos.inflict(fault)
+    assert chaos.verdict() == {}
+
+
+def test_nodes_that_confirm_before_they_sync_are_caught(prepare_chaos, syncs):
+    chaos = prepare_chaos(env=syncs.env)
+    chaos.begin()
+    syncs.skip_all()
+    history.wait_for_progress(chaos.producers, PATIENCE)
+    for producer in chaos.producers:
+        producer.stop()
+    chaos.cut_the_power(chaos.cluster.nodes[0], chaos.cluster.nodes[1:])
+    assert "lost" in chaos.verdict()
+
+
+@pytest.mark.parametrize(
+    ("stored", "delivered", "kind"),
+    [
+        ("p.0", "p.0", "lost"),
+        ("p.0 p.4", "p.0", "never delivered"),
+        ("p.0 p.4 p.8", "p.0 p.4 p.8", "never sent"),
+        ("p.0 p.4 p.4", "p.0 p.4", "stored twice"),
+        ("p.0 p.4", "p.0 p.4 p.4", "stored twice"),
+        ("p.0 p.4", "p.4 p.0", "out of order"),
+    ],
+)
+def test_the_checker_sees_each_kind_of_fault(stored, delivered, kind):
+    seen = history.History()
+    seen.sent = seen.confirmed = {"p.0", "p.4"}
+    seen.deliveries = [history.Delivery(label, 1, False) for label in delivered.split()]
+    assert kind in seen.faults(stored.split())
