@@ -155,8 +155,10 @@ impl Server {
         let Origin { address, local_address, tls, certified_user } = origin;
         let client = Client { protocol: Protocol::Amqp, address, local_address, tls, certified_user };
         let carried = async {
-            let outcome = cluster.route(client).await?.carry(stream).await;
-            Some(outcome.unwrap_or_else(|error| debug!("connection to the leader ended: {error}")))
+            if let Err(error) = cluster.route(client).await?.carry(stream).await {
+                debug!("connection to the leader ended: {error}");
+            }
+            Some(())
         };
         tokio::select! {
             biased;

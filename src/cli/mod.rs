@@ -24,7 +24,7 @@ type Outcome = Result<(), Box<dyn Error>>;
 #[derive(Parser)]
 #[command(name = "dassie", version, max_term_width = 100)]
 enum Cli {
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     Check(check::Check),
     #[command(flatten)]
     Client(client::Command),

@@ -26,7 +26,6 @@ enum State {
 }
 
 pub struct Connection {
-    pub id: ConnectionId,
     pub peer: Peer,
     pub vhost: VhostKey,
     pub rights: Arc<Rights>,
@@ -68,7 +67,6 @@ impl Engine {
         let capabilities = properties.get("capabilities").and_then(|value| value.as_table()).unwrap_or_default();
         let can = |name: &str| capabilities.get(name).and_then(|value| value.as_bool()).unwrap_or(false);
         let key = self.connections.insert(Connection {
-            id,
             vhost,
             rights,
             opened_at: self.now,

@@ -164,7 +164,7 @@ fn with_field<T>(value: &Json, take: &mut dyn FnMut(Field<'_>) -> T) -> T {
 
 fn push_keys(table: &mut TableBuf, definition: &Definition, keys: &[&str]) {
     for (key, value) in keys.iter().filter_map(|key| definition.get_key_value(*key)) {
-        with_field(value, &mut |field| drop(table.push(format!("x-{key}"), field)));
+        with_field(value, &mut |field| _ = table.push(format!("x-{key}"), field));
     }
 }
 

@@ -80,7 +80,7 @@ impl Engine {
                 known.insert(id, Holder::Exchange(self.insert_exchange(vhost(known, vhost_id)?, id, spec)?));
             }
             Entry::Queue(record) => {
-                drop(known.insert(record.id, Holder::Queue(self.restore_queue(vhost(known, record.vhost)?, record)?)))
+                known.insert(record.id, Holder::Queue(self.restore_queue(vhost(known, record.vhost)?, record)?));
             }
             Entry::Binding(binding) => {
                 let (source, destination) = match (find(binding.source)?, find(binding.destination)?) {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::policy::{Policy, Tier};
-use super::refusal::{Code, Refusal};
+use super::refusal::Code;
 use super::{Engine, VhostKey};
 
 const MAX_PATTERN_BYTES: usize = 16 << 10;

@@ -144,10 +144,6 @@ impl<D: Copy + Ord + Hash> Router<D> {
         true
     }
 
-    pub fn len(&self) -> usize {
-        self.bindings.len()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.bindings.is_empty()
     }

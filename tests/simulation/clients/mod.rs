@@ -36,7 +36,7 @@ impl Stage {
     }
 
     fn queue(&self, place: Place) -> QueueKey {
-        self.engine.find_queue("/", &place.name()).unwrap()
+        self.engine.find_queue(self.engine.vhost_called("/").unwrap(), &place.name()).unwrap()
     }
 
     fn send(&mut self, client: ClientId, commands: impl IntoIterator<Item = Command>) {

@@ -93,14 +93,14 @@ impl Operator {
 
     /// Peeks at a whole queue that nothing else is changing.
     pub fn count(&mut self, place: Place, stage: &mut Stage) {
-        let view = stage.engine.view_queue(stage.queue(place));
+        let view = stage.engine.view_queue(stage.queue(place)).unwrap();
         let job = Job::Count { place, counted: view.ready.count + view.delayed + view.held };
         self.jobs.insert(stage.engine.start_peek(stage.queue(place), usize::MAX), job);
     }
 
     pub fn resume_all(&self, stage: &mut Stage) {
         for key in stage.model.scenario.places().into_iter().map(|place| stage.queue(place)).collect::<Vec<_>>() {
-            if stage.engine.view_queue(key).paused {
+            if stage.engine.view_queue(key).unwrap().paused {
                 stage.engine.set_paused(key, false);
             }
         }
@@ -110,7 +110,7 @@ impl Operator {
     pub fn dismantle(&mut self, stage: &mut Stage) {
         for place in stage.model.scenario.places() {
             let is_stream = stage.model.scenario.is_stream(place);
-            let view = stage.engine.view_queue(stage.queue(place));
+            let view = stage.engine.view_queue(stage.queue(place)).unwrap();
             let counts =
                 [view.ready.count, view.ready.bytes, view.unacked.count, view.unacked.bytes, view.delayed, view.held];
             assert_eq!(

@@ -51,7 +51,7 @@ fn a_destination_stays_bound_until_its_last_binding_goes() {
     for matching in every_matching() {
         let mut router = router_of(matching, &["1"]);
         assert_eq!(router.bind(0, "queue-0", "1", tagged.as_table()), Ok(true));
-        assert_eq!(router.len(), 2);
+        assert_eq!(router.bindings().count(), 2);
 
         assert!(router.unbind(0, "1", Table::default()));
         assert!(!router.unbind(0, "1", Table::default()));
@@ -87,7 +87,7 @@ proptest! {
                     made.push((*destination, key, arguments));
                 }
             }
-            prop_assert_eq!(router.len(), made.len());
+            prop_assert_eq!(router.bindings().count(), made.len());
             for (destination, key, arguments) in made {
                 prop_assert!(router.unbind(destination, key, arguments.as_table()));
             }

@@ -108,7 +108,7 @@ fn a_weight_is_a_whole_number_from_one_to_a_million() {
         let refusal = router.bind(9, "q", key, Table::default()).unwrap_err();
         assert_eq!(refusal.to_string(), format!("The binding key must be {complaint}"));
     }
-    assert_eq!(router.len(), 4);
+    assert_eq!(router.bindings().count(), 4);
 }
 
 #[test]
