@@ -10,7 +10,6 @@ mod relayed;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
-use std::sync::Arc;
 
 use bytesize::ByteSize;
 use ipnet::IpNet;
@@ -23,7 +22,7 @@ pub use self::config::{Config, Password};
 use self::core::Core;
 use self::descriptors::Descriptors;
 use self::memory::Budget;
-use self::populate::{PopulateError, populate};
+use self::populate::{PopulateError, populate, populate_when_leading};
 use crate::access::Access;
 use crate::cluster::ClusterError;
 use crate::net::{self, BindError, Listener, Stopping};
@@ -146,16 +145,7 @@ impl Broker {
         let handle = node.handle();
         match &mut node {
             Core::Single(_) => populate(&config, &handle, &access).await.map_err(Cause::Populate)?,
-            Core::Member(cluster) => {
-                let needs = Arc::new((config.clone(), handle, access.clone()));
-                cluster.run(Box::new(move || {
-                    let needs = needs.clone();
-                    Box::pin(async move {
-                        let (config, handle, access) = &*needs;
-                        populate(config, handle, access).await.map_err(|cause| cause.to_string())
-                    })
-                }));
-            }
+            Core::Member(cluster) => cluster.run(populate_when_leading(config.clone(), handle, access.clone())),
         }
         let (stopping, stopped) = Stopping::channel();
         let amqp = amqp::Server::new(node.handle(), node.gateway(), access.clone(), limits, proxies, stopped.clone());

@@ -3,11 +3,14 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use tracing::info;
+use tokio::sync::OnceCell;
+use tracing::{error, info};
 
 use super::{Config, Password};
 use crate::access::{Access, BootstrapError};
+use crate::cluster::Prepare;
 use crate::http::{self, ImportError};
 use crate::node::Handle;
 
@@ -35,6 +38,26 @@ pub async fn populate(config: &Config, node: &Handle, access: &Access) -> Result
         info!("default-user and default-pass are not applied: the broker has its users already");
     }
     Ok(())
+}
+
+/// A node of a cluster populates once, when it first leads.
+pub fn populate_when_leading(config: Config, node: Handle, access: Access) -> Prepare {
+    let shared = Arc::new((config, node, access, OnceCell::new()));
+    Box::new(move || {
+        let shared = shared.clone();
+        Box::pin(async move {
+            let (config, node, access, done) = &*shared;
+            let attempt = async || match populate(config, node, access).await {
+                // Otherwise a file that has gone stale would end each node as it is elected.
+                Err(cause) if node.peek(|engine| engine.is_new()).await.is_ok_and(|is_new| !is_new) => {
+                    error!("{cause}; the cluster goes on without them");
+                    Ok(())
+                }
+                outcome => outcome.map_err(|cause| cause.to_string()),
+            };
+            done.get_or_try_init(attempt).await.copied()
+        })
+    })
 }
 
 async fn import(config: &Config, node: &Handle) -> Result<(), PopulateError> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use crate::cluster::{Arrivals, Protocol};
+use crate::cluster::{Arrival, Arrivals, Departure, Protocol};
 use crate::net::{self, Stopping};
 use crate::{amqp, http};
 
@@ -14,12 +14,19 @@ pub async fn serve(mut arrivals: Arrivals, amqp: Arc<amqp::Server>, http: http::
         tokio::select! {
             () = &mut stopped => break,
             Some(_) = tasks.join_next() => {}
-            Some((client, link)) = arrivals.recv() => drop(match client.protocol {
-                Protocol::Amqp => tasks.spawn(amqp.clone().serve_relayed(link, client)),
-                Protocol::Http => tasks.spawn(http.clone().serve_relayed(link, client)),
+            Some(Arrival { client, link, departure }) = arrivals.recv() => drop(match client.protocol {
+                Protocol::Amqp => tasks.spawn(until(departure, amqp.clone().serve_relayed(link, client))),
+                Protocol::Http => tasks.spawn(until(departure, http.clone().serve_relayed(link, client))),
             }),
         }
     }
     drop(arrivals);
     net::wind_up(tasks).await;
+}
+
+async fn until(departure: Departure, serving: impl Future<Output = ()>) {
+    tokio::select! {
+        () = serving => {}
+        () = departure.wait() => {}
+    }
 }

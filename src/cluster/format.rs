@@ -21,6 +21,13 @@ pub struct Position {
     pub index: u64,
 }
 
+impl Position {
+    /// Leaders are ordered by their term, and within it by their id.
+    pub fn author(self) -> (u64, NodeId) {
+        (self.term, self.leader)
+    }
+}
+
 impl From<LogId> for Position {
     fn from(id: LogId) -> Self {
         Self { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
@@ -41,6 +48,13 @@ pub struct Ballot {
     pub candidate: NodeId,
     #[n(2)]
     pub won: bool,
+}
+
+impl Ballot {
+    /// Whether it is a leader's, whose log may hold the entries of that author.
+    pub fn covers(self, author: (u64, NodeId)) -> bool {
+        self.won && author <= (self.term, self.candidate)
+    }
 }
 
 impl From<Vote> for Ballot {
@@ -96,6 +110,12 @@ enum Content {
     Members(#[n(0)] Roster),
     #[n(2)]
     Command(#[n(0)] Command),
+}
+
+impl Record {
+    pub fn position(&self) -> Position {
+        self.position
+    }
 }
 
 impl From<&Entry> for Record {

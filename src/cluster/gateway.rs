@@ -1,5 +1,6 @@
 //! Where a client is served: here, or at the leader through a link of its own.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -75,6 +76,10 @@ impl Member {
         });
     }
 
+    pub fn departure(&self, node: Option<NodeId>) -> Departure {
+        Departure { node, departed: self.departed.subscribe() }
+    }
+
     pub fn begin_serving(&self, term: u64) {
         self.view.send_replace(View { reign: (term, self.id), presence: Presence::Here });
     }
@@ -85,6 +90,24 @@ impl Member {
                 view.presence = Presence::Gone;
             }
         });
+    }
+}
+
+/// A node that is frozen or cut off closes no link, and its clients would keep their deliveries.
+pub struct Departure {
+    node: Option<NodeId>,
+    departed: watch::Receiver<BTreeSet<NodeId>>,
+}
+
+impl Departure {
+    /// Completes when the leader gives the node up.
+    pub async fn wait(mut self) {
+        // A node that has just come back may still be listed.
+        for is_listed in [false, true] {
+            let has_changed =
+                |departed: &BTreeSet<_>| self.node.is_some_and(|node| departed.contains(&node)) == is_listed;
+            let _ = self.departed.wait_for(has_changed).await;
+        }
     }
 }
 

@@ -20,9 +20,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::disk::{State, blocking};
+use super::disk::{Log, State, blocking};
 use super::format::split_changes;
-use super::member::{Member, entries_at, has_majority, is_present, metrics};
+use super::member::{Member, has_majority, heir, metrics};
 use super::types::{Command, LogId, Raft};
 use super::{ClusterError, Prepare};
 use crate::net::Stopping;
@@ -46,6 +46,7 @@ pub async fn lead_when_elected(
             begun = begin(member, raft) => begun,
         };
         let reign = Arc::new(Reign {
+            log: member.log.clone(),
             state: member.state.clone(),
             raft: raft.clone(),
             runtime: runtime::Handle::current(),
@@ -120,8 +121,7 @@ async fn serve(
 async fn hand_over(raft: &Raft) {
     raft.runtime_config().elect(false);
     let now = metrics(raft);
-    let others = now.membership_config.voter_ids().filter(|voter| *voter != now.id && is_present(&now, *voter));
-    let Some(heir) = others.max_by_key(|voter| entries_at(&now, *voter)) else { return };
+    let Some(heir) = heir(&now) else { return };
     let _ = raft.trigger().transfer_leader(heir).await;
     let waiting = raft.wait(Some(STOP_PATIENCE));
     match waiting.metrics(|later| later.current_leader.is_some_and(|leader| leader != now.id), "a successor").await {
@@ -132,6 +132,7 @@ async fn hand_over(raft: &Raft) {
 
 /// What the engine has for a disk.
 struct Reign {
+    log: Log,
     state: Arc<State>,
     raft: Raft,
     runtime: runtime::Handle,
@@ -160,6 +161,10 @@ impl Reign {
     /// Whether the command is on a majority, and applied here.
     fn replicate(&self, command: &Command) -> bool {
         let mut is_over = self.is_over.subscribe();
+        // The followers alone are a majority, and could leave this node's disk ever further behind.
+        while self.log.is_backed_up() && !*is_over.borrow() {
+            thread::sleep(RETRY);
+        }
         loop {
             let outcome = self.runtime.block_on(async {
                 tokio::select! {
@@ -197,8 +202,8 @@ impl Medium for Reign {
         self.state.with_store(Store::catalog)
     }
 
-    fn read(&self, read: Read) -> Result<Answer, StoreError> {
-        self.state.with_store(|store| store.read(read))
+    fn read(&self, read: Read) -> Result<Option<Answer>, StoreError> {
+        self.state.read_in_reign(self.index, read)
     }
 
     fn checkpoint(&self, directory: &Path) -> Result<(), StoreError> {

@@ -1,6 +1,7 @@
 //! What the tasks of one node share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,9 @@ use tokio::sync::{mpsc, watch};
 
 use super::disk::{self, Log, Machine, State};
 use super::gateway::View;
-use super::peer::{Dialer, Link, Network, Secret};
+use super::peer::{Dialer, Network, Secret};
 use super::types::{Metrics, NodeId, Raft};
-use super::{Client, ClusterError, Options};
+use super::{Arrival, ClusterError, Options};
 use crate::node::Handle;
 
 /// It is also how long a heartbeat's answer may take.
@@ -39,18 +40,18 @@ pub struct Member {
     pub obstacle: Mutex<String>,
     pub view: watch::Sender<View>,
     pub heard_leader_at: Mutex<Instant>,
+    /// The nodes whose clients a leader has given up.
+    pub departed: watch::Sender<BTreeSet<NodeId>>,
+    /// The first entry that stays in the log, once Raft has done the trimming that it was asked to.
+    pub first_kept: Arc<AtomicU64>,
     pub handle: Handle,
     /// Held while the members change.
     pub amending: tokio::sync::Mutex<()>,
-    pub arrivals: mpsc::Sender<(Client, Link)>,
+    pub arrivals: mpsc::Sender<Arrival>,
 }
 
 impl Member {
-    pub fn open(
-        options: Options,
-        secret: Secret,
-        arrivals: mpsc::Sender<(Client, Link)>,
-    ) -> Result<Arc<Self>, ClusterError> {
+    pub fn open(options: Options, secret: Secret, arrivals: mpsc::Sender<Arrival>) -> Result<Arc<Self>, ClusterError> {
         let Options { id, nodes: listed, node, .. } = options;
         let (log, state) = disk::open(&node.data_dir, node.store_bytes())?;
         let dialer = Dialer::new(secret.clone(), Some(id));
@@ -75,6 +76,8 @@ impl Member {
                 obstacle: Mutex::new("it is starting".to_owned()),
                 view: watch::Sender::default(),
                 heard_leader_at: Mutex::new(Instant::now()),
+                departed: watch::Sender::default(),
+                first_kept: Arc::default(),
                 handle: Handle::in_cluster(node, move || member.upgrade()?.trouble()),
                 amending: tokio::sync::Mutex::default(),
                 arrivals,
@@ -99,7 +102,8 @@ impl Member {
             ..Config::default()
         };
         let config = config.validate().map_err(|error| ClusterError::Raft(error.to_string()))?;
-        let network = Network { dialer: self.dialer.clone(), view: self.view.subscribe() };
+        let network =
+            Network { dialer: self.dialer.clone(), view: self.view.subscribe(), first_kept: self.first_kept.clone() };
         let raft = Raft::new(self.id, config.into(), network, self.log.clone(), Machine(self.state.clone())).await;
         let raft = raft.map_err(|error| ClusterError::Raft(error.to_string()))?;
         Ok(self.raft.get_or_init(|| raft).clone())
@@ -135,10 +139,20 @@ pub fn metrics(raft: &Raft) -> Metrics {
     raft.metrics().borrow_watched().clone()
 }
 
+/// The time since a leader last heard from the node, if it ever has.
+pub fn silence(metrics: &Metrics, node: NodeId) -> Option<Duration> {
+    metrics.heartbeat.as_ref().and_then(|times| *times.get(&node)?).map(|answered_at| answered_at.elapsed())
+}
+
 /// Whether a leader has heard from the node lately.
 pub fn is_present(metrics: &Metrics, node: NodeId) -> bool {
-    let answered_at = metrics.heartbeat.as_ref().and_then(|times| *times.get(&node)?);
-    node == metrics.id || answered_at.is_some_and(|at| at.elapsed() < SILENCE)
+    node == metrics.id || silence(metrics, node).is_some_and(|time| time < SILENCE)
+}
+
+/// The voter that is best placed to take over from a leader.
+pub fn heir(metrics: &Metrics) -> Option<NodeId> {
+    let others = metrics.membership_config.voter_ids().filter(|voter| *voter != metrics.id);
+    others.filter(|voter| is_present(metrics, *voter)).max_by_key(|voter| entries_at(metrics, *voter))
 }
 
 /// Whether a leader has heard from a majority lately.

@@ -13,6 +13,7 @@ mod membership;
 mod peer;
 mod server;
 mod status;
+mod trimming;
 mod types;
 mod upkeep;
 
@@ -29,7 +30,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tracing::info;
 
-pub use self::gateway::{Gateway, Relay};
+pub use self::gateway::{Departure, Gateway, Relay};
 use self::member::Member;
 pub use self::peer::protocol::{Amendment, Client, Protocol, Request, Response};
 pub use self::peer::{Dialer, Link, Secret, SecretError};
@@ -55,8 +56,15 @@ pub struct Options {
 /// What a new engine needs before clients may use it.
 pub type Prepare = Box<dyn Fn() -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
-/// The clients of other nodes, each on the link that carries its bytes.
-pub type Arrivals = mpsc::Receiver<(Client, Link)>;
+/// The client of another node.
+pub struct Arrival {
+    pub client: Client,
+    /// It carries the client's bytes.
+    pub link: Link,
+    pub departure: Departure,
+}
+
+pub type Arrivals = mpsc::Receiver<Arrival>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {

@@ -17,7 +17,7 @@ use super::member::Member;
 use super::peer::protocol::{Append, Candidacy, Hello};
 use super::peer::{receive, send, snapshot};
 use super::types::{Entry, LogId, Raft, Types};
-use super::{Link, Request, Response, membership};
+use super::{Arrival, Link, Request, Response, membership};
 use crate::net::{Listener, Stopping};
 
 /// Connections that have not yet shown that they know the secret.
@@ -107,10 +107,11 @@ impl Server {
                 }
                 (Request::Snapshot(leader), Some(raft)) => {
                     let accepted = snapshot::accept(&mut link, leader, raft, member.state.clone()).await;
-                    Response::Ballot(accepted.inspect_err(|error| warn!("cannot use the snapshot: {error}"))?)
+                    accepted.inspect_err(|error| warn!("cannot use the snapshot: {error}"))?
                 }
                 (Request::Relay(client), Some(_)) => {
-                    return member.arrivals.send((client, link)).await.map_err(|_| io::ErrorKind::BrokenPipe.into());
+                    let arrival = Arrival { client, link, departure: member.departure(hello.from) };
+                    return member.arrivals.send(arrival).await.map_err(|_| io::ErrorKind::BrokenPipe.into());
                 }
             };
             send(&mut link, &response).await?;
@@ -119,6 +120,9 @@ impl Server {
 }
 
 async fn append(member: &Member, raft: &Raft, request: Append) -> io::Result<Response> {
+    if !request.is_coherent() || request.leader.candidate == member.id {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "no leader can have sent these entries"));
+    }
     let Append { leader, previous, committed, entries, serving } = request;
     let request = AppendEntriesRequest {
         vote: leader.into(),

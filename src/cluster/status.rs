@@ -4,7 +4,7 @@ use minicbor::{Decode, Encode};
 use openraft::ServerState;
 
 use super::member::{Member, entries_at, is_present};
-use super::types::{Metrics, NodeId};
+use super::types::{ClusterId, Metrics, NodeId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(index_only)]
@@ -71,9 +71,17 @@ pub struct Status {
     /// The latest leader that it knows of, with its address.
     #[n(3)]
     pub leader: Option<(NodeId, String)>,
+    /// `None` until the node is a member.
+    #[n(4)]
+    pub cluster: Option<ClusterId>,
 }
 
 impl Status {
+    /// The same on every member, whichever leads.
+    pub fn cluster_name(&self) -> String {
+        self.cluster.map_or_else(|| self.own.name(), |id| format!("dassie-{id:016x}"))
+    }
+
     /// In the order of their ids.
     pub fn nodes(&self) -> Vec<&NodeStatus> {
         let mut nodes: Vec<_> = self.others.iter().chain([&self.own]).collect();
@@ -116,6 +124,7 @@ impl Member {
             others: others.map(other).collect(),
             is_served: self.view.borrow().is_served(),
             leader: now.current_leader.and_then(|leader| Some((leader, self.address_of(leader)?))),
+            cluster: self.dialer.cluster.get().copied(),
         }
     }
 }

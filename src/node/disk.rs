@@ -162,7 +162,8 @@ impl Worker {
         let next = || reads.lock().ok()?.recv().ok();
         while let Some((id, read)) = next() {
             self.tell(match self.store.read(read) {
-                Ok(answer) => Input::Answer(id, answer),
+                Ok(Some(answer)) => Input::Answer(id, answer),
+                Ok(None) => return,
                 Err(error) => Input::Failed(Box::new(error)),
             });
         }

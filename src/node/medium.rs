@@ -24,7 +24,8 @@ pub struct Vitals {
 pub trait Medium: Send + Sync {
     fn commit(&self, commits: &[Commit]) -> Result<Written, StoreError>;
     fn catalog(&self) -> Result<Vec<Entry>, StoreError>;
-    fn read(&self, read: Read) -> Result<Answer, StoreError>;
+    /// `None` once this engine's time is over, and the store is another's.
+    fn read(&self, read: Read) -> Result<Option<Answer>, StoreError>;
     fn checkpoint(&self, directory: &Path) -> Result<(), StoreError>;
     /// An error if work in the background has failed.
     fn vitals(&self) -> Result<Vitals, StoreError>;
@@ -39,8 +40,8 @@ impl Medium for Store {
         Store::catalog(self)
     }
 
-    fn read(&self, read: Read) -> Result<Answer, StoreError> {
-        Store::read(self, read)
+    fn read(&self, read: Read) -> Result<Option<Answer>, StoreError> {
+        Store::read(self, read).map(Some)
     }
 
     fn checkpoint(&self, directory: &Path) -> Result<(), StoreError> {

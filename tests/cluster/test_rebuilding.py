@@ -1,6 +1,8 @@
 """Nodes that were away, wiped, damaged, added or removed."""
 
+import os
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -85,6 +87,24 @@ def test_a_damaged_node_does_not_start_and_can_be_rebuilt(cluster, pattern):
     assert texts_in(cluster.start().nodes[node.number - 1].connect(), queue) == numbers(1000)
 
 
+def test_damage_beyond_what_a_start_reads_does_not_spread_and_ends_the_nodes_vote(cluster):
+    damaged, wiped = cluster.leader(), cluster.followers()[0]
+    backlog = "name=backlog size=65536 window=50 prefetch=50 count=400"
+    run_load(damaged, f"mode=fill {backlog}")
+    assert damaged.terminate() == 0
+    victim = max(damaged.data_dir.glob("db/*.blob"), key=lambda path: path.stat().st_mtime_ns)
+    content = bytearray(victim.read_bytes())
+    content[-1000] ^= 1
+    victim.write_bytes(content)
+    cluster.start().make_leader(damaged)
+
+    wiped.wipe()
+    wiped.start().wait_for_log("refused a snapshot")
+    assert damaged.wait() == 1 and victim.name in damaged.log()
+    with pytest.raises(StartFailed, match=f"so that the node is rebuilt.*{victim.name}"):
+        damaged.start()
+
+
 def test_a_node_is_added_and_the_leader_is_removed(cluster):
     old = cluster.leader()
     queue = old.channel().queue(durable=True)
@@ -140,9 +160,10 @@ def test_the_last_node_of_a_lost_cluster_goes_on_alone(cluster):
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_a_wiped_node_rejoins_ten_million_messages_under_load_and_within_its_memory(new_cluster):
+    backlog = f"name=backlog size=256 count={os.environ.get('REJOIN_MESSAGES', 10_000_000)}"
     cluster = new_cluster(flags=["--memory-limit", "256MiB"]).start()
     leader, node = cluster.leader(), cluster.followers()[0]
-    run_load(leader, "mode=fill name=backlog size=256 count=10000000")
+    run_load(leader, f"mode=fill {backlog}")
     peak = 0
 
     def trouble():
@@ -152,9 +173,10 @@ def test_a_wiped_node_rejoins_ten_million_messages_under_load_and_within_its_mem
 
     with under_load(leader):
         node.wipe()
+        began = time.monotonic()
         node.start()
         eventually(trouble, None, 600)
-    print(f"at most {peak // MIB} MiB")
+    print(f"rebuilt in {time.monotonic() - began:.1f} s, within {peak // MIB} MiB")
     assert peak < 256 * MIB
     cluster.wait_whole().make_leader(node)
-    run_load(node, "mode=drain name=backlog size=256 count=10000000")
+    run_load(node, f"mode=drain {backlog}")

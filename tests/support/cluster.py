@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from contextlib import nullcontext
+import signal
+from contextlib import contextmanager, nullcontext
 
 from support.harness import eventually
 from support.process import Dassie, free_ports, run_dassie
@@ -14,7 +15,7 @@ class Node(Dassie):
     def __init__(self, number, peer_address, home, **options):
         super().__init__(home, **options)
         self.number, self.peer_address = number, peer_address
-        #: Makes the calling thread a neighbour of the node, if that is in another network namespace.
+        #: Makes the calling thread a neighbour of a node that is in another network namespace.
         self.nearby = nullcontext
 
     @property
@@ -31,6 +32,14 @@ class Node(Dassie):
 
     def wait_for_log(self, text, patience=PATIENCE):
         eventually(lambda: text in self.log() or self.log(), True, patience)
+
+    @contextmanager
+    def frozen(self):
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
 
     def wipe(self):
         self.kill()

@@ -9,6 +9,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use dassie_storage::{Answer, Change, Commit, Family, Key, Options, Read, Store, StoreError, record};
 use futures_util::{Stream, TryStreamExt, stream};
@@ -18,7 +19,7 @@ use openraft::{LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{blocking, damaged, read_record};
+use super::{Damage, blocking, damaged, read_record};
 use crate::cluster::format::{Ballot, Position, Record};
 use crate::cluster::types::{ClusterId, Entry, LogId, NodeId, Types, Vote, weight};
 
@@ -55,11 +56,16 @@ struct Memory {
     tail: VecDeque<(u64, Entry)>,
     tail_bytes: usize,
     appended_bytes: u64,
+    /// Of `appended_bytes`.
+    synced_bytes: u64,
     jobs: u64,
+    /// Since when the write in progress has been.
+    writing_since: Option<Instant>,
 }
 
 struct Job {
     number: u64,
+    appended_bytes: u64,
     changes: Vec<Change>,
     done: Box<dyn FnOnce(io::Result<()>) + Send>,
 }
@@ -69,6 +75,7 @@ struct Shared {
     path: PathBuf,
     memory: Mutex<Memory>,
     max_tail_bytes: usize,
+    damage: Arc<Damage>,
 }
 
 struct Writer {
@@ -104,11 +111,11 @@ fn index_after(position: Option<Position>) -> u64 {
 }
 
 impl Log {
-    pub(super) fn open(path: &Path, memory_bytes: usize) -> Result<Self, StoreError> {
+    pub(super) fn open(path: &Path, memory_bytes: usize, damage: Arc<Damage>) -> Result<Self, StoreError> {
         let max_tail_bytes = (memory_bytes / 3).min(MAX_TAIL_BYTES);
         let store = Store::open(path, Options { memory_bytes: memory_bytes - max_tail_bytes })?;
         let memory = Mutex::new(Memory { head: read_record(&store, path, head_key())?, ..Memory::default() });
-        let shared = Arc::new(Shared { store, path: path.into(), memory, max_tail_bytes });
+        let shared = Arc::new(Shared { store, path: path.into(), memory, max_tail_bytes, damage });
         let ((jobs, to_do), for_thread) = (mpsc::channel(), shared.clone());
         let thread = thread::Builder::new().name("dassie-log".into()).spawn(move || for_thread.write(&to_do));
         let thread = thread.map_err(|error| StoreError::Failed {
@@ -140,8 +147,20 @@ impl Log {
         self.shared.memory.lock().appended_bytes
     }
 
-    pub fn failure(&self) -> Option<StoreError> {
-        self.shared.store.failure()
+    /// Whether more waits for the disk than memory should hold.
+    pub fn is_backed_up(&self) -> bool {
+        let memory = self.shared.memory.lock();
+        memory.appended_bytes - memory.synced_bytes > self.shared.max_tail_bytes as u64
+    }
+
+    /// How long the write in progress has taken so far.
+    pub fn stall(&self) -> Duration {
+        self.shared.memory.lock().writing_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// An error if a write, or work in the background, has failed.
+    pub fn soundness(&self) -> Result<(), StoreError> {
+        self.shared.damage.watch(|| self.shared.store.failure().map_or(Ok(()), Err))
     }
 
     /// Edits the memory now, and calls `done` once the edit is synced.
@@ -154,7 +173,8 @@ impl Log {
         memory.jobs += 1;
         let mut changes = edit(&mut memory);
         changes.push(Change::Put(head_key(), record::encode(&memory.head)));
-        let _ = self.writer.jobs.send(Job { number: memory.jobs, changes, done: Box::new(done) });
+        let job = Job { number: memory.jobs, appended_bytes: memory.appended_bytes, changes, done: Box::new(done) };
+        let _ = self.writer.jobs.send(job);
     }
 
     async fn change_and_sync(&self, edit: impl FnOnce(&mut Memory) -> Vec<Change>) -> io::Result<()> {
@@ -185,7 +205,7 @@ impl Log {
             return Ok(in_memory);
         }
         let shared = self.shared.clone();
-        let stored = blocking(move || shared.read(on_disk)).await?;
+        let stored = blocking(move || shared.damage.watch(|| shared.read(on_disk))).await?;
         Ok(if stored.is_empty() { in_memory } else { stored })
     }
 
@@ -213,17 +233,19 @@ impl Shared {
     /// Group commit: all that has come during one sync shares the next.
     fn write(&self, jobs: &mpsc::Receiver<Job>) {
         while let Ok(first) = jobs.recv() {
-            let (mut commit, mut waiting, mut written) = (Commit::default(), Vec::new(), 0);
+            let (mut commit, mut waiting, mut written, mut bytes) = (Commit::default(), Vec::new(), 0, 0);
             for job in std::iter::once(first).chain(jobs.try_iter()) {
                 commit.changes.extend(job.changes);
                 waiting.push(job.done);
-                written = job.number;
+                (written, bytes) = (job.number, job.appended_bytes);
             }
+            self.memory.lock().writing_since = Some(Instant::now());
             let outcome = self.store.write(&[commit], true);
             for done in waiting {
                 done(outcome.clone().map_err(io::Error::other));
             }
             let memory = &mut *self.memory.lock();
+            (memory.writing_since, memory.synced_bytes) = (None, bytes);
             while outcome.is_ok()
                 && memory.tail_bytes > self.max_tail_bytes
                 && let Some((_, entry)) = memory.tail.pop_front_if(|(job, _)| *job <= written)

@@ -36,6 +36,13 @@ impl Snapshot {
         SnapshotOf::<Types, Self> { meta, snapshot: self }
     }
 
+    pub fn source(&self) -> Option<Arc<State>> {
+        match self {
+            Self::Live(state) => Some(state.clone()),
+            Self::Received(_) => None,
+        }
+    }
+
     /// A data directory of its own.
     pub fn into_files(self) -> Result<TempDir, StoreError> {
         match self {

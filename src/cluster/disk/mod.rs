@@ -1,5 +1,6 @@
 //! What a member keeps: the log, which is synced, and the state, which is rebuilt from it after a crash.
 
+mod damage;
 mod log;
 mod machine;
 mod state;
@@ -13,14 +14,17 @@ use std::sync::Arc;
 use dassie_storage::{Answer, Key, Options, Read, Store, StoreError, record};
 use minicbor::Decode;
 
+use self::damage::Damage;
+pub use self::damage::is_damage;
 pub use self::log::{Identity, Log};
 pub use self::machine::{Machine, Snapshot};
 pub use self::state::State;
 
 /// Opens both, within `memory_bytes` together.
 pub fn open(data_dir: &Path, memory_bytes: usize) -> Result<(Log, Arc<State>), StoreError> {
-    let state = State::open(data_dir, Options { memory_bytes: memory_bytes / 8 * 5 })?;
-    let log = Log::open(&Store::log_dir(data_dir), memory_bytes / 8 * 3)?;
+    let damage = Damage::recall(data_dir)?;
+    let state = State::open(data_dir, Options { memory_bytes: memory_bytes / 8 * 5 }, damage.clone())?;
+    let log = Log::open(&Store::log_dir(data_dir), memory_bytes / 8 * 3, damage)?;
     if log.purged().map(|purged| purged.index) > state.applied().position.map(|applied| applied.index) {
         return Err(damaged(data_dir, "its database is missing, or older than its log"));
     }

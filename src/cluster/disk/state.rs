@@ -3,16 +3,17 @@
 //! Each write holds the position of its last entry, so whatever survives a crash says where replay begins.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::{fs, io};
 
-use dassie_storage::{Change, Commit, Key, Options, Store, StoreError, record};
+use dassie_storage::{Answer, Change, Commit, Key, Options, Read, Store, StoreError, record};
 use minicbor::{Decode, Encode};
 use openraft::EntryPayload;
 use parking_lot::{Mutex, RwLock};
 use tempfile::TempDir;
 
-use super::{damaged, read_record};
+use super::{Damage, damaged, read_record};
 use crate::cluster::format::{Position, Roster, decode_changes};
 use crate::cluster::types::{Command, Entry, LogId, NodeId, StoredMembership};
 
@@ -69,11 +70,14 @@ pub struct State {
     applied: Mutex<Applied>,
     /// What survives a crash, at the least.
     flushed: Mutex<Applied>,
+    /// As in `applied`, but set before the store changes.
+    reign: AtomicU64,
     has_scratch: AtomicBool,
+    damage: Arc<Damage>,
 }
 
 impl State {
-    pub(super) fn open(path: &Path, options: Options) -> Result<Self, StoreError> {
+    pub(super) fn open(path: &Path, options: Options, damage: Arc<Damage>) -> Result<Self, StoreError> {
         let store = Store::open_replica(path, options)?;
         let applied: Applied = read_record(&store, path, Key::applied())?;
         let state = Self {
@@ -81,8 +85,10 @@ impl State {
             options,
             store: RwLock::new(Some(store)),
             flushed: Mutex::new(applied.clone()),
+            reign: AtomicU64::new(applied.reign),
             applied: Mutex::new(applied),
             has_scratch: AtomicBool::new(false),
+            damage,
         };
         match fs::remove_dir_all(state.snapshots()) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -92,9 +98,11 @@ impl State {
         }
     }
 
-    /// How far the store in a snapshot has come. Opening it looks for damage too.
+    /// How far the store in a snapshot has come. All of it is read, so that no damage spreads.
     pub fn applied_in(snapshot: &Path) -> Result<Applied, StoreError> {
-        read_record(&Store::open_replica(snapshot, Options { memory_bytes: 0 })?, snapshot, Key::applied())
+        let store = Store::open_replica(snapshot, Options { memory_bytes: 0 })?;
+        store.read_through()?;
+        read_record(&store, snapshot, Key::applied())
     }
 
     pub fn applied(&self) -> Applied {
@@ -106,7 +114,14 @@ impl State {
     }
 
     pub fn with_store<T>(&self, work: impl FnOnce(&Store) -> Result<T, StoreError>) -> Result<T, StoreError> {
-        work(self.store.read().as_ref().ok_or_else(|| self.failed("use", &"the store is closed"))?)
+        let closed = || self.failed("use", &"the store is closed");
+        self.damage.watch(|| work(self.store.read().as_ref().ok_or_else(closed)?))
+    }
+
+    /// `None` if the answer may show what the engine of a later reign has done.
+    pub fn read_in_reign(&self, reign: u64, read: Read) -> Result<Option<Answer>, StoreError> {
+        let answer = self.with_store(|store| store.read(read))?;
+        Ok((self.reign.load(Ordering::SeqCst) == reign).then_some(answer))
     }
 
     /// Whether a single node or a cluster has ever used it.
@@ -139,6 +154,7 @@ impl State {
 
     fn write(&self, mut changes: Vec<Change>, applied: Applied) -> Result<(), StoreError> {
         changes.push(Change::Put(Key::applied(), record::encode(&applied)));
+        self.reign.store(applied.reign, Ordering::SeqCst);
         self.with_store(|store| store.write(&[Commit { changes, ..Commit::default() }], false))?;
         *self.applied.lock() = applied;
         Ok(())
@@ -193,6 +209,7 @@ impl State {
         Store::replace_replica(&self.path, snapshot)?;
         let installed = store.insert(Store::open_replica(&self.path, self.options)?);
         let applied: Applied = read_record(installed, &self.path, Key::applied())?;
+        self.reign.store(applied.reign, Ordering::SeqCst);
         self.flushed.lock().clone_from(&applied);
         *self.applied.lock() = applied;
         Ok(())

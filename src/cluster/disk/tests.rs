@@ -1,6 +1,6 @@
 use bytes::Bytes;
-use dassie_storage::{Change, Family};
-use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use dassie_storage::{Change, Family, Id, Owner};
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, RaftLogReader, StorageError};
 use tempfile::TempDir;
@@ -60,6 +60,64 @@ fn a_commit_out_of_sequence_or_of_an_earlier_reign_is_void() {
 }
 
 #[test]
+fn a_deposed_engine_reads_nothing_of_its_successor() {
+    let directory = TempDir::new().unwrap();
+    let (_, state) = open(directory.path(), 0).unwrap();
+    let read = || Read::Values { keys: vec![Key::new(Family::Shelf, b"key")], max_bytes: usize::MAX };
+    state.apply(&[entry(1, Command::Begin), entry(2, commit(1, 1, "ours"))]).unwrap();
+    assert!(state.read_in_reign(1, read()).unwrap().is_some());
+    state.apply(&[entry(3, Command::Begin), entry(4, commit(3, 1, "theirs"))]).unwrap();
+    assert!(state.read_in_reign(1, read()).unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_log_gives_the_same_state_however_its_replay_is_cut_and_batched() {
+    let (body, key) = (Owner { id: Id(7), durable: true }, |name: &str| Key::new(Family::Shelf, name.as_bytes()));
+    let changes = [
+        Change::ShareBody { body, bytes: Bytes::from("shared"), holders: 3 },
+        Change::Put(key("a"), Bytes::from("deleted")),
+        // Applied twice, these would free a body that a message still needs.
+        Change::ReleaseBody(body),
+        Change::ReleaseBody(body),
+        Change::DeleteOnce(key("a")),
+        Change::Put(key("b"), Bytes::from("kept")),
+    ];
+    let commit = |(number, change)| Command::Commit {
+        reign: 0,
+        number,
+        changes: split_changes([change].into_iter()).0.unwrap(),
+    };
+    let commands = std::iter::once(Command::Begin).chain((1..).zip(&changes).map(commit));
+    let entries: Vec<_> = (0..).zip(commands).map(|(index, command)| entry(index, command)).collect();
+
+    for cut in 1..entries.len() {
+        let (directory, crashed) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let (_, state) = open(directory.path(), 0).unwrap();
+        entries[..cut].chunks(1).for_each(|batch| drop(state.apply(batch).unwrap()));
+        state.with_store(|store| store.checkpoint(crashed.path())).unwrap();
+
+        let (_, state) = open(crashed.path(), 0).unwrap();
+        let next = Machine(state.clone()).applied_state().await.unwrap().0.unwrap().index as usize + 1;
+        state.apply(&entries[next..]).unwrap();
+        let read = Read::Values { keys: vec![Key::body(body), key("a"), key("b")], max_bytes: usize::MAX };
+        let Some(Answer::Values { values, .. }) = state.read_in_reign(0, read).unwrap() else { panic!() };
+        assert_eq!(values, [Some("shared".into()), None, Some("kept".into())], "cut at {cut}");
+    }
+}
+
+#[test]
+fn damage_that_was_found_once_keeps_the_node_from_starting() {
+    let directory = TempDir::new().unwrap();
+    let (log, state) = open(directory.path(), 0).unwrap();
+    state.with_store(|_| Err::<(), _>(StoreError::NoData("elsewhere".into()))).unwrap_err();
+    assert_eq!(log.soundness(), Ok(()));
+    let found = state.with_store(|_| Err::<(), _>(damaged(Path::new("7.sst"), "a bad checksum")));
+    assert_eq!(log.soundness(), found);
+    drop((log, state));
+    assert!(open(directory.path(), 0).is_err_and(|error| error.to_string().contains("7.sst: a bad checksum")));
+}
+
+#[test]
 fn forgetting_the_scratch_keeps_what_was_applied() {
     let directory = TempDir::new().unwrap();
     let (_, state) = open(directory.path(), 0).unwrap();
@@ -76,12 +134,13 @@ fn forgetting_the_scratch_keeps_what_was_applied() {
 async fn a_log_opens_as_it_was_left() {
     let directory = TempDir::new().unwrap();
     let entries: Vec<_> = (0..6).map(|index| entry(index, Command::Begin)).collect();
-    let mut log = Log::open(directory.path(), 1 << 20).unwrap();
+    let (mut log, state) = open(directory.path(), 1 << 20).unwrap();
     log.blocking_append(entries.clone()).await.unwrap();
+    state.apply(&entries[..2]).unwrap();
     log.purge(entries[1].log_id).await.unwrap();
     log.truncate_after(Some(entries[3].log_id)).await.unwrap();
-    drop(log);
-    let found = Log::open(directory.path(), 1 << 20).unwrap().try_get_log_entries(..).await.unwrap();
+    drop((log, state));
+    let found = open(directory.path(), 1 << 20).unwrap().0.try_get_log_entries(..).await.unwrap();
     assert_eq!(found.iter().map(|entry| entry.log_id.index).collect::<Vec<_>>(), [2, 3]);
 }
 

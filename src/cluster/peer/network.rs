@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, ready};
@@ -37,6 +38,7 @@ type Answers<'a> = BoxStream<'a, Outcome<StreamAppendResult<Types>>>;
 pub struct Network {
     pub dialer: Arc<Dialer>,
     pub view: watch::Receiver<View>,
+    pub first_kept: Arc<AtomicU64>,
 }
 
 pub struct Peer {
@@ -126,6 +128,11 @@ impl Peer {
         let sending = async move {
             let mut requests = std::pin::pin!(requests);
             while let Some(request) = requests.next().await {
+                // Raft trims nothing while a stream needs it, however slow the node. After a failure it sends a snapshot.
+                let first = request.entries.first().map(|entry| entry.log_id.index);
+                if first.is_some_and(|first| first < network.first_kept.load(Ordering::Relaxed)) {
+                    return Err(io::Error::other("it is too far behind"));
+                }
                 let last = request.entries.last().map(|entry| entry.log_id).or(request.prev_log_id);
                 let millis = request.entries.iter().map(weight).sum::<usize>() / SLOWEST_BYTES_PER_MILLI;
                 let patience = PATIENCE + Duration::from_millis(millis as u64);

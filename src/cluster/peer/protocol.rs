@@ -86,6 +86,21 @@ pub struct Append {
     pub serving: bool,
 }
 
+impl Append {
+    /// Whether a leader could have made it. Raft takes that for granted, and would store a broken log.
+    pub fn is_coherent(&self) -> bool {
+        let (mut next_index, mut author) =
+            self.previous.map_or((0, (0, 0)), |last| (last.index.saturating_add(1), last.author()));
+        for entry in self.entries.iter().map(Record::position) {
+            if entry.index != next_index || entry.index == u64::MAX || entry.author() < author {
+                return false;
+            }
+            (next_index, author) = (entry.index + 1, entry.author());
+        }
+        self.leader.covers(author)
+    }
+}
+
 #[derive(Debug, Encode, Decode)]
 pub struct Candidacy {
     #[n(0)]
@@ -172,6 +187,9 @@ pub enum Response {
     /// The node does not lead. It names the leader and its address, if it knows one.
     #[n(8)]
     NotLeader(#[n(0)] Option<(NodeId, String)>),
+    /// What is wrong with a snapshot's files.
+    #[n(9)]
+    Damaged(#[n(0)] String),
 }
 
 impl Response {
@@ -186,7 +204,10 @@ impl Response {
 
 #[cfg(test)]
 mod tests {
+    use openraft::EntryPayload;
+
     use super::*;
+    use crate::cluster::types::Entry;
 
     const FRIEND: Hello = Hello { version: VERSION, from: Some(2), to: 1, cluster: Some(7) };
 
@@ -197,5 +218,30 @@ mod tests {
         assert!(FRIEND.objection(1, Some(8)).unwrap().contains("different clusters"));
         assert!(FRIEND.objection(3, Some(7)).unwrap().contains("address given for node 1"));
         assert!(Hello { version: VERSION + 1, ..FRIEND }.objection(1, Some(7)).unwrap().contains("only version 1"));
+    }
+
+    #[test]
+    fn entries_follow_each_other_and_are_no_later_than_their_leader() {
+        let is_coherent = |won, entries: &[(u64, u64)]| {
+            let record = |&(term, index)| {
+                Record::from(&Entry {
+                    log_id: Position { term, leader: 2, index }.into(),
+                    payload: EntryPayload::Blank,
+                })
+            };
+            let append = Append {
+                leader: Ballot { term: 5, candidate: 2, won },
+                previous: Some(Position { term: 3, leader: 2, index: 7 }),
+                committed: None,
+                entries: entries.iter().map(record).collect(),
+                serving: true,
+            };
+            append.is_coherent()
+        };
+        assert!(is_coherent(true, &[]) && is_coherent(true, &[(3, 8), (5, 9)]));
+        assert!(!is_coherent(false, &[]));
+        for entries in [[(3, 8), (3, 10)], [(3, 7), (3, 8)], [(4, 8), (3, 9)], [(5, 8), (6, 9)]] {
+            assert!(!is_coherent(true, &entries), "{entries:?}");
+        }
     }
 }

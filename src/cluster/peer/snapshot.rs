@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use dassie_storage::Store;
 use minicbor::{Decode, Encode};
 use tempfile::TempDir;
 use tokio::fs::File;
@@ -14,9 +15,9 @@ use tracing::{info, warn};
 use super::dialer::{PATIENCE, within};
 use super::protocol::{Request, Response};
 use super::{Link, receive, send};
-use crate::cluster::disk::{Snapshot, State, blocking};
+use crate::cluster::disk::{Snapshot, State, blocking, is_damage};
 use crate::cluster::format::Ballot;
-use crate::cluster::types::{Blob, NodeId, Raft, Vote};
+use crate::cluster::types::{Blob, NodeId, Raft};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// Unsynced pages would hold up the syncs of every other writer on the volume.
@@ -54,6 +55,7 @@ pub async fn offer(mut link: Link, node: NodeId, leader: Ballot, snapshot: Snaps
         Response::Done => info!(node, "sending a snapshot"),
         other => return Err(other.into_error()),
     }
+    let source = snapshot.source();
     let transfer = async {
         let files = blocking(|| snapshot.into_files()).await?;
         let (root, _files) = (files.path().to_owned(), Files(Some(files)));
@@ -62,6 +64,13 @@ pub async fn offer(mut link: Link, node: NodeId, leader: Ballot, snapshot: Snaps
             Response::Ballot(ballot) => {
                 info!(node, bytes, "the snapshot has arrived");
                 Ok(ballot)
+            }
+            Response::Damaged(finding) => {
+                // If the damage is this node's, finding it ends the node, and another sends a sound copy.
+                if let Some(state) = source {
+                    blocking(move || state.with_store(Store::read_through)).await?;
+                }
+                Err(io::Error::other(finding))
             }
             other => Err(other.into_error()),
         }
@@ -93,25 +102,28 @@ async fn send_files(link: &mut Link, root: &Path) -> io::Result<usize> {
     within(PIECE_PATIENCE, send(link, &Piece::End)).await.map(|()| total)
 }
 
-/// Receives and installs a snapshot, and returns this node's vote.
-pub async fn accept(link: &mut Link, leader: Ballot, raft: &Raft, state: Arc<State>) -> io::Result<Ballot> {
+/// Receives and installs a snapshot, and returns the last response.
+pub async fn accept(link: &mut Link, leader: Ballot, raft: &Raft, state: Arc<State>) -> io::Result<Response> {
     let files = blocking(move || state.snapshot_dir()).await?;
     let (root, mut files) = (files.path().to_owned(), Files(Some(files)));
     send(link, &Response::Done).await?;
     info!(from = leader.candidate, "receiving a snapshot");
     receive_files(link, &root).await?;
 
-    let applied = blocking(move || State::applied_in(&root)).await?;
-    let leader = Vote::from(leader);
+    let applied = match tokio::task::spawn_blocking(move || State::applied_in(&root)).await? {
+        Err(error) if is_damage(&error) => {
+            warn!(from = leader.candidate, "refused a snapshot: {error}");
+            return Ok(Response::Damaged(error.to_string()));
+        }
+        outcome => outcome.map_err(io::Error::other)?,
+    };
     // The sender made its checkpoint after it was asked to, and may have lost its place in between.
-    let is_its_own = applied
-        .position
-        .is_some_and(|last| (last.term, last.leader) <= (leader.leader_id.term, leader.leader_id.node_id));
+    let is_its_own = applied.position.is_some_and(|last| leader.covers(last.author()));
     let Some(files) = files.0.take_if(|_| is_its_own) else {
         return Err(io::Error::other("its sender no longer leads"));
     };
-    let response = raft.install_full_snapshot(leader, Snapshot::Received(files).with_meta(&applied)).await;
-    Ok(response.map_err(io::Error::other)?.vote.into())
+    let response = raft.install_full_snapshot(leader.into(), Snapshot::Received(files).with_meta(&applied)).await;
+    Ok(Response::Ballot(response.map_err(io::Error::other)?.vote.into()))
 }
 
 async fn receive_files(link: &mut Link, root: &Path) -> io::Result<()> {

@@ -6,6 +6,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::database::Column;
 use super::directory::{self, Directory};
 use super::error::{Context, Result};
 use super::{Options, Store};
@@ -28,6 +29,24 @@ impl Store {
         let Self { shared, .. } = self;
         let stamp = shared.durable.books.lock().stamp;
         shared.or_fail(shared.durable.flush().and_then(|()| shared.witness.record(stamp)))
+    }
+
+    /// Reads every durable record, which verifies its checksum.
+    pub fn read_through(&self) -> Result<()> {
+        for column in Column::ALL {
+            let mut cursor = self.shared.durable.cursor(column, &[], &[]);
+            while cursor.next()?.is_some() {}
+        }
+        Ok(())
+    }
+
+    /// About what a checkpoint takes.
+    pub fn file_bytes(&self) -> Result<u64> {
+        let sizes = Column::ALL.into_iter().flat_map(|column| {
+            [c"rocksdb.live-sst-files-size", c"rocksdb.live-blob-file-size"]
+                .map(|property| self.shared.durable.number(column, property))
+        });
+        sizes.sum()
     }
 
     /// Has the next [`Self::open_replica`] of `dir` find the store that is now in `source`, on the same
