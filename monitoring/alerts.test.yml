@@ -118,3 +118,61 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a }
             exp_annotations: { summary: "A write has taken 45s so far, and confirms wait for it" }
+
+  - name: a lost majority raises an alert, and a failover does not
+    interval: 1m
+    input_series:
+      - series: dassie_cluster_has_leader{instance="a"}
+        values: 1 0 1 0 0
+    alert_rule_test:
+      - { alertname: DassieClusterNoLeader, eval_time: 1m, exp_alerts: [] }
+      - alertname: DassieClusterNoLeader
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: "The node reaches no leader, and refuses its clients" }
+
+  - name: a node that is away raises one alert, and a slow one another
+    interval: 1m
+    input_series:
+      - series: dassie_cluster_node_voting{instance="a", node="2"}
+        values: 0x10
+      - series: dassie_cluster_node_voting{instance="a", node="3"}
+        values: 1x10
+      - series: dassie_cluster_node_voting{instance="a", node="4"}
+        values: 0x2 1x7
+      - series: dassie_cluster_node_lag_entries{instance="a", node="2"}
+        values: 9000x10
+      - series: dassie_cluster_node_lag_entries{instance="a", node="3"}
+        values: 5000x10
+      - series: dassie_cluster_node_lag_entries{instance="a", node="4"}
+        values: 5000x3 2x6
+    alert_rule_test:
+      - { alertname: DassieClusterNodeNotVoting, eval_time: 4m, exp_alerts: [] }
+      - { alertname: DassieClusterNodeLagging, eval_time: 4m, exp_alerts: [] }
+      - alertname: DassieClusterNodeNotVoting
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, node: "2" }
+            exp_annotations:
+              summary: Node 2 is away or being rebuilt, so the cluster survives one failure fewer
+      - alertname: DassieClusterNodeLagging
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, node: "3" }
+            exp_annotations: { summary: Node 3 is 5000 entries behind }
+
+  - name: repeated elections raise an alert, and a rebuilt node does not
+    interval: 1m
+    input_series:
+      - series: dassie_cluster_term{instance="flapping"}
+        values: 7 8 8 9 10 11
+      - series: dassie_cluster_term{instance="rebuilt"}
+        values: 70 70 0 70 70 70
+    alert_rule_test:
+      - { alertname: DassieClusterElections, eval_time: 4m, exp_alerts: [] }
+      - alertname: DassieClusterElections
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: flapping }
+            exp_annotations: { summary: The term has changed 4 times in 15 minutes }

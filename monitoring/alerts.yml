@@ -54,3 +54,37 @@ groups:
           severity: critical
         annotations:
           summary: "A write has taken {{ $value | humanizeDuration }} so far, and confirms wait for it"
+
+  - name: dassie-cluster
+    rules:
+      - alert: DassieClusterNoLeader
+        expr: dassie_cluster_has_leader == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: The node reaches no leader, and refuses its clients
+
+      - alert: DassieClusterNodeNotVoting
+        expr: dassie_cluster_node_voting == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Node {{ $labels.node }} is away or being rebuilt, so the cluster survives one failure fewer"
+
+      - alert: DassieClusterNodeLagging
+        expr: dassie_cluster_node_lag_entries > 1000 and dassie_cluster_node_voting == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Node {{ $labels.node }} is {{ $value }} entries behind"
+
+      # Changes are counted, because a rebuilt node's term leaps.
+      - alert: DassieClusterElections
+        expr: changes(dassie_cluster_term[15m]) > 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "The term has changed {{ $value }} times in 15 minutes"

@@ -11,6 +11,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from runner import toolchains
+from support.cluster import Cluster
 from support.harness import eventually
 from support.process import free_ports
 
@@ -97,9 +98,20 @@ def test_the_alert_rules_pass_their_own_tests():
     promtool("test", "rules", MONITORING / "alerts.test.yml")
 
 
-def test_promtool_finds_no_fault_and_the_rules_use_only_series_that_exist(broker):
-    broker.channel().queue()
-    text = broker.http("GET", "/metrics").body.decode()
+@pytest.fixture
+def cluster(tmp_path):
+    cluster = Cluster(tmp_path)
+    try:
+        yield cluster.start()
+    finally:
+        for node in cluster.nodes:
+            node.close()
+
+
+def test_promtool_finds_no_fault_and_the_rules_use_only_series_that_exist(cluster):
+    leader = cluster.leader()  # it has a single node's series, and more
+    leader.channel().queue()
+    text = leader.http("GET", "/metrics").body.decode()
     promtool("check", "metrics", text=text)
     used = set(re.findall(r"\b(?:dassie|rabbitmq)_\w+", (MONITORING / "alerts.yml").read_text()))
     assert used and used <= set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))

@@ -48,7 +48,9 @@ pub async fn whoami(caller: Caller) -> Json<Value> {
 
 async fn name_of_cluster(api: &Api) -> Result<String> {
     let given = api.node.peek(|engine| Some(engine.parameters().get(CLUSTER_NAME)?.as_str()?.to_owned())).await?;
-    Ok(given.unwrap_or_else(|| api.node_name.clone()))
+    let usual =
+        || api.cluster.as_ref().map_or_else(|| api.node_name.clone(), |cluster| cluster.status().cluster_name());
+    Ok(given.unwrap_or_else(usual))
 }
 
 pub async fn cluster_name(State(api): State<Api>, _: Caller) -> Result<Json<Value>> {

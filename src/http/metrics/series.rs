@@ -108,7 +108,8 @@ fn cluster(out: &mut Exposition, status: &Status) {
 
 fn identity(out: &mut Exposition, process: &Process, status: Option<&Status>) {
     let name = &*status.map_or_else(|| format!("dassie@{}", process.host), |status| status.own.name());
-    let labels = [("rabbitmq_cluster", name), ("rabbitmq_node", name), ("rabbitmq_endpoint", "aggregated")];
+    let cluster = &*status.map_or_else(|| name.to_owned(), Status::cluster_name);
+    let labels = [("rabbitmq_cluster", cluster), ("rabbitmq_node", name), ("rabbitmq_endpoint", "aggregated")];
     out.add(GAUGE, "rabbitmq_identity_info", "Names the node, for dashboards to join on.", [sample(&labels, 1.0)]);
     let labels = [("rabbitmq_version", VERSION), ("erlang_version", "none"), ("product", "Dassie")];
     out.add(GAUGE, "rabbitmq_build_info", "The broker's version.", [sample(&labels, 1.0)]);

@@ -22,10 +22,13 @@ const QUEUE_COLUMNS = [
   { title: "Consumers", numeric: true, cell: (queue) => countCell(queue.consumers) },
 ];
 
+/** @type {Record<string, "good" | "warning" | "bad">} */
+const ROLE_TONES = { leader: "good", candidate: "warning", learner: "warning", unreachable: "bad" };
+
 /** @type {Column<BrokerNode>[]} */
 const NODE_COLUMNS = [
   { title: "Node", cell: (node) => name(node.name) },
-  { title: "Role", cell: ({ raft }) => raft && badge(raft.role, raft.role === "leader" ? "good" : "neutral") },
+  { title: "Role", cell: ({ raft }) => raft && badge(raft.role, ROLE_TONES[raft.role]) },
   { title: "Term", numeric: true, cell: ({ raft }) => countCell(raft?.term) },
   { title: "Lag", numeric: true, cell: ({ raft }) => (typeof raft?.lag === "number" ? countCell(raft.lag) : "–") },
 ];
