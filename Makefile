@@ -10,13 +10,16 @@ STANDALONE := bench/load/main.rs bench/relay.rs
 
 # The suites start brokers and load them; side by side they would starve each other.
 .NOTPARALLEL:
-.PHONY: build run test test-rust test-broker test-interop test-long simulate fuzz bench package lint help
+.PHONY: build run cluster test test-rust test-broker test-interop test-long simulate fuzz bench package lint help
 
 build: ## Build the release binary, target/release/dassie
 	$(CARGO) build --locked --release
 
 run: build ## Build and start the broker; ARGS='--ephemeral' passes flags
 	"$(BINARY)" serve $(ARGS)
+
+cluster: build ## Build and start three nodes on loopback, with their data in target/cluster
+	scripts/cluster "$(BINARY)" "$(TARGET)/cluster" $(ARGS)
 
 test: test-rust test-broker test-interop ## Run the three suites below
 

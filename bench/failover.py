@@ -50,8 +50,13 @@ class Publisher(threading.Thread):
                 while not self.stopping:
                     sequence = len(self.confirmed)
                     label = f"{self.node.port}.{sequence}"
-                    headers = {"x-dassie-producer": str(self.node.port), "x-dassie-sequence": sequence}
-                    channel.basic_publish("", "work", label, pika.BasicProperties(delivery_mode=2, headers=headers))
+                    headers = {
+                        "x-dassie-producer": str(self.node.port),
+                        "x-dassie-sequence": sequence,
+                    }
+                    channel.basic_publish(
+                        "", "work", label, pika.BasicProperties(delivery_mode=2, headers=headers)
+                    )
                     self.confirmed[label] = time.monotonic()
                     time.sleep(0.005)
             time.sleep(0.05)
@@ -61,7 +66,9 @@ def await_confirms(publishers: list[Publisher]) -> None:
     """Returns once each publisher has 100 more confirms, or after the patience has run out."""
     goals = [len(publisher.confirmed) + 100 for publisher in publishers]
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while any(len(publisher.confirmed) < goal for publisher, goal in zip(publishers, goals, strict=True)):
+    while any(
+        len(publisher.confirmed) < goal for publisher, goal in zip(publishers, goals, strict=True)
+    ):
         if time.monotonic() > deadline:
             sys.exit(f"no confirms for {PATIENCE_SECONDS} s with a majority up")
         time.sleep(0.05)
@@ -80,7 +87,9 @@ def worst_outage(fault: signal.Signals, nodes: list[Broker], publishers: list[Pu
         else:
             os.kill(node.pid, signal.SIGCONT)
         await_confirms(publishers)
-    times = sorted(at for publisher in publishers for at in list(publisher.confirmed.values()) if at > began)
+    times = sorted(
+        at for publisher in publishers for at in list(publisher.confirmed.values()) if at > began
+    )
     return max(later - earlier for earlier, later in itertools.pairwise([began, *times]))
 
 
@@ -93,7 +102,9 @@ def main() -> int:
         for publisher in publishers:
             publisher.start()
         await_confirms(publishers)
-        killed, frozen = (worst_outage(fault, nodes, publishers) for fault in (signal.SIGKILL, signal.SIGSTOP))
+        killed, frozen = (
+            worst_outage(fault, nodes, publishers) for fault in (signal.SIGKILL, signal.SIGSTOP)
+        )
         for publisher in publishers:
             publisher.stopping = True
             publisher.join(30)
@@ -105,7 +116,10 @@ def main() -> int:
             found[body.decode()] += 1
             channel.basic_ack(delivery.delivery_tag)
     confirmed = [label for publisher in publishers for label in publisher.confirmed]
-    lost, doubled = sum(found[label] == 0 for label in confirmed), sum(found[label] > 1 for label in confirmed)
+    lost, doubled = (
+        sum(found[label] == 0 for label in confirmed),
+        sum(found[label] > 1 for label in confirmed),
+    )
     print(
         f"{len(confirmed)} confirmed, {lost} lost, {doubled} stored twice; "
         f"longest outage {killed:.1f} s after a kill, {frozen:.1f} s after a freeze"

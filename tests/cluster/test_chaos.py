@@ -5,7 +5,6 @@ CHAOS_SEED picks the order of the faults, their victims and their lengths.
 
 import os
 import random
-import shutil
 import signal
 import time
 from contextlib import ExitStack
@@ -138,8 +137,8 @@ class Chaos:
 
 @pytest.fixture
 def prepare_chaos(mount_volume, new_cluster, tmp_path):
-    if missing := [tool for tool in hosts.TOOLS if not shutil.which(tool)]:
-        pytest.skip(f"NOT TESTED: faults of the network need {', '.join(missing)}")
+    if not os.path.exists("/dev/net/tun"):
+        pytest.skip("NOT TESTED: faults of the network need tap devices")
     with ExitStack() as stack:
 
         def prepare(size=3, env=None):

@@ -7,10 +7,12 @@ import ctypes
 import os
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 from support.harness import eventually
 
-TOOLS = ("ip", "nsenter", "nft", "vde_switch", "wirefilter")
+REQUIRE = Path(__file__).parents[2] / "scripts" / "require"
+PACKAGES = ("iproute2", "util-linux", "nftables", "vde-switch", "vde-wirefilter")
 CLONE_NEWNET = 0x40000000
 DELAY_AND_JITTER_MILLIS = "15+10"
 
@@ -59,10 +61,16 @@ class Host(Namespace):
         self.ip("link set lo up", f"address add {self.address}/24 dev eth0", "link set eth0 up")
 
     def drop(self, *conditions):
-        """From now on, drops just the arriving packets that meet one of these nftables conditions."""
+        """From now on, drops just the arriving packets that meet one of these nft conditions."""
         rules = "".join(f"iifname eth0 {condition} drop;" for condition in conditions)
         chain = f"chain input {{ type filter hook input priority 0; {rules} }}"
-        run(*self.wrapper, "nft", "-f", "-", text=f"flush ruleset\ntable ip faults {{\n{chain}\n}}\n")
+        run(
+            *self.wrapper,
+            "nft",
+            "-f",
+            "-",
+            text=f"flush ruleset\ntable ip faults {{\n{chain}\n}}\n",
+        )
 
     def ignore(self, *hosts):
         self.drop(*(f"ip saddr {host.address}" for host in hosts))
@@ -73,6 +81,7 @@ class Host(Namespace):
 
 class Network:
     def __init__(self, size, scratch, stack):
+        run(REQUIRE, *PACKAGES)
         self.scratch, self.stack, self.slow_lanes = scratch, stack, set()
         self.hub = Namespace("hub")
         stack.callback(self.hub.remove)
