@@ -102,20 +102,34 @@ impl Member {
             ..Config::default()
         };
         let config = config.validate().map_err(|error| ClusterError::Raft(error.to_string()))?;
-        let network =
-            Network { dialer: self.dialer.clone(), view: self.view.subscribe(), first_kept: self.first_kept.clone() };
+        let network = Network {
+            dialer: self.dialer.clone(),
+            view: self.view.subscribe(),
+            first_kept: self.first_kept.clone(),
+            member: Arc::downgrade(&self),
+        };
         let raft = Raft::new(self.id, config.into(), network, self.log.clone(), Machine(self.state.clone())).await;
         let raft = raft.map_err(|error| ClusterError::Raft(error.to_string()))?;
         Ok(self.raft.get_or_init(|| raft).clone())
+    }
+
+    /// A store that is open when the process exits can abort it. This blocks.
+    pub fn close(&self) {
+        self.state.close();
+        self.log.close();
     }
 
     pub fn metrics(&self) -> Option<Metrics> {
         self.raft.get().map(metrics)
     }
 
+    /// As the cluster has it.
+    pub fn stored_address(&self, node: NodeId) -> Option<String> {
+        self.raft.get()?.metrics().borrow_watched().membership_config.get_node(&node).cloned()
+    }
+
     pub fn address_of(&self, node: NodeId) -> Option<String> {
-        let known = self.metrics().and_then(|metrics| metrics.membership_config.get_node(&node).cloned());
-        known.or_else(|| self.listed.get(&node).cloned())
+        self.stored_address(node).or_else(|| self.listed.get(&node).cloned())
     }
 
     /// Why this node is not a full member of a cluster that works.

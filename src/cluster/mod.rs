@@ -21,6 +21,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, thread};
 
 use dassie_storage::StoreError;
@@ -28,6 +29,7 @@ use futures_util::future::BoxFuture;
 use tokio::runtime;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::timeout;
 use tracing::info;
 
 pub use self::gateway::{Departure, Gateway, Relay};
@@ -42,6 +44,8 @@ use crate::node::{self, Handle, NodeError};
 pub const MAX_NODES: usize = 9;
 /// Relayed clients that wait for the broker to take them.
 const MAX_ARRIVALS: usize = 1024;
+/// After a failure, which may be of a disk that hangs.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub id: NodeId,
@@ -143,8 +147,14 @@ impl Cluster {
     pub fn run(&mut self, prepare: Prepare) {
         let (stopping, stopped) = Stopping::channel();
         self.stopping = stopping;
-        let task = take_part(self.member.clone(), self.raft_thread.runtime.clone(), prepare, stopped);
-        self.task = Some(tokio::spawn(task));
+        let (member, raft_runtime) = (self.member.clone(), self.raft_thread.runtime.clone());
+        self.task = Some(tokio::spawn(async move {
+            let outcome = take_part(member.clone(), raft_runtime, prepare, stopped).await;
+            if outcome.is_err() {
+                let _ = timeout(CLOSE_PATIENCE, spawn_blocking(move || member.close())).await;
+            }
+            outcome
+        }));
     }
 
     /// Reaches the engine while this node has one.
@@ -181,7 +191,7 @@ impl Cluster {
         let Self { member, raft_thread: RaftThread { _running: running, ended, .. }, .. } = self;
         drop(running);
         let _ = ended.await;
-        spawn_blocking(move || member.state.close()).await.map_err(io::Error::from)?;
+        spawn_blocking(move || member.close()).await.map_err(io::Error::from)?;
         outcome
     }
 }

@@ -16,7 +16,7 @@ use futures_util::{Stream, TryStreamExt, stream};
 use minicbor::{Decode, Encode};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 
 use super::{Damage, blocking, damaged, read_record};
@@ -71,7 +71,8 @@ struct Job {
 }
 
 struct Shared {
-    store: Store,
+    /// `None` once it is closed.
+    store: RwLock<Option<Store>>,
     path: PathBuf,
     memory: Mutex<Memory>,
     max_tail_bytes: usize,
@@ -115,7 +116,7 @@ impl Log {
         let max_tail_bytes = (memory_bytes / 3).min(MAX_TAIL_BYTES);
         let store = Store::open(path, Options { memory_bytes: memory_bytes - max_tail_bytes })?;
         let memory = Mutex::new(Memory { head: read_record(&store, path, head_key())?, ..Memory::default() });
-        let shared = Arc::new(Shared { store, path: path.into(), memory, max_tail_bytes, damage });
+        let shared = Arc::new(Shared { store: Some(store).into(), path: path.into(), memory, max_tail_bytes, damage });
         let ((jobs, to_do), for_thread) = (mpsc::channel(), shared.clone());
         let thread = thread::Builder::new().name("dassie-log".into()).spawn(move || for_thread.write(&to_do));
         let thread = thread.map_err(|error| StoreError::Failed {
@@ -160,7 +161,11 @@ impl Log {
 
     /// An error if a write, or work in the background, has failed.
     pub fn soundness(&self) -> Result<(), StoreError> {
-        self.shared.damage.watch(|| self.shared.store.failure().map_or(Ok(()), Err))
+        self.shared.with_store(|store| store.failure().map_or(Ok(()), Err))
+    }
+
+    pub fn close(&self) {
+        *self.shared.store.write() = None;
     }
 
     /// Edits the memory now, and calls `done` once the edit is synced.
@@ -205,7 +210,7 @@ impl Log {
             return Ok(in_memory);
         }
         let shared = self.shared.clone();
-        let stored = blocking(move || shared.damage.watch(|| shared.read(on_disk))).await?;
+        let stored = blocking(move || shared.read(on_disk)).await?;
         Ok(if stored.is_empty() { in_memory } else { stored })
     }
 
@@ -230,6 +235,12 @@ impl Log {
 }
 
 impl Shared {
+    fn with_store<T>(&self, work: impl FnOnce(&Store) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        let closed =
+            || StoreError::Failed { action: "use", path: self.path.clone(), cause: "the log is closed".into() };
+        self.damage.watch(|| work(self.store.read().as_ref().ok_or_else(closed)?))
+    }
+
     /// Group commit: all that has come during one sync shares the next.
     fn write(&self, jobs: &mpsc::Receiver<Job>) {
         while let Ok(first) = jobs.recv() {
@@ -240,7 +251,7 @@ impl Shared {
                 (written, bytes) = (job.number, job.appended_bytes);
             }
             self.memory.lock().writing_since = Some(Instant::now());
-            let outcome = self.store.write(&[commit], true);
+            let outcome = self.with_store(|store| store.write(&[commit], true));
             for done in waiting {
                 done(outcome.clone().map_err(io::Error::other));
             }
@@ -258,7 +269,7 @@ impl Shared {
     fn read(&self, range: Range<u64>) -> Result<Vec<Entry>, StoreError> {
         let (from, to) = (entry_key(range.start), entry_key(range.end));
         let read = Read::Range { from, to, max_entries: CHUNK_BYTES / 256, max_bytes: CHUNK_BYTES };
-        let Answer::Range { entries, .. } = self.store.read(read)? else { return Ok(Vec::new()) };
+        let Answer::Range { entries, .. } = self.with_store(|store| store.read(read))? else { return Ok(Vec::new()) };
         let decoded = entries.iter().map(|(_, value)| record::decode::<Record>(value).map(Entry::from));
         decoded.collect::<Option<_>>().ok_or_else(|| damaged(&self.path, "an entry of the log cannot be decoded"))
     }

@@ -1,8 +1,8 @@
 //! Raft's requests to another node.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, ready};
@@ -24,6 +24,7 @@ use super::{Dialer, Link, receive, send, snapshot};
 use crate::cluster::disk::Snapshot;
 use crate::cluster::format::{Position, Record};
 use crate::cluster::gateway::View;
+use crate::cluster::member::Member;
 use crate::cluster::types::{LogId, NodeId, Types, Vote, weight};
 
 /// Requests sent ahead of their answers. The socket bounds their bytes.
@@ -39,12 +40,13 @@ pub struct Network {
     pub dialer: Arc<Dialer>,
     pub view: watch::Receiver<View>,
     pub first_kept: Arc<AtomicU64>,
+    pub member: Weak<Member>,
 }
 
 pub struct Peer {
     network: Network,
     id: NodeId,
-    address: String,
+    first_address: String,
     is_for_heartbeats: bool,
     /// The latest trouble that was logged.
     trouble: Option<io::ErrorKind>,
@@ -54,7 +56,7 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: NodeId, address: &String) -> Peer {
-        Peer { network: self.clone(), id, address: address.clone(), is_for_heartbeats: false, trouble: None }
+        Peer { network: self.clone(), id, first_address: address.clone(), is_for_heartbeats: false, trouble: None }
     }
 
     async fn new_heartbeat_client(&mut self, id: NodeId, address: &String) -> Peer {
@@ -88,8 +90,18 @@ fn appended(response: Response) -> io::Result<AppendEntriesResponse<Types>> {
 }
 
 impl Peer {
+    /// Raft keeps its client when a node moves.
+    fn address(&self) -> String {
+        let stored = self.network.member.upgrade().and_then(|member| member.stored_address(self.id));
+        stored.unwrap_or_else(|| self.first_address.clone())
+    }
+
+    async fn dial(&self) -> io::Result<Link> {
+        self.network.dialer.dial(self.id, &self.address()).await
+    }
+
     async fn call(&self, request: Request) -> io::Result<Response> {
-        self.network.dialer.clone().call(self.id, self.address.clone(), request).await
+        self.network.dialer.clone().call(self.id, self.address(), request).await
     }
 
     async fn canvass(
@@ -113,7 +125,7 @@ impl Peer {
         match (std::mem::replace(&mut self.trouble, trouble), outcome) {
             (before, _) if before == trouble => {}
             (_, Ok(_)) => info!(node = self.id, "the node is reached again"),
-            (_, Err(error)) => warn!(node = self.id, address = self.address, "cannot reach the node: {error}"),
+            (_, Err(error)) => warn!(node = self.id, address = self.address(), "cannot reach the node: {error}"),
         }
     }
 
@@ -174,7 +186,7 @@ impl RaftNetworkV2<Types> for Peer {
         Box::pin(async move {
             // Before dialling, because the pause after a failure is taken inside this stream.
             let Some(first) = requests.next().await else { return Ok(stream::empty().boxed()) };
-            let link = self.network.dialer.dial(self.id, &self.address).await.map_err(unreachable)?;
+            let link = self.dial().await.map_err(unreachable)?;
             Ok(self.pipeline(link, stream::once(ready(first)).chain(requests)) as Answers<'s>)
         })
     }
@@ -195,7 +207,7 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let transfer = async {
-            let link = self.network.dialer.dial(self.id, &self.address).await?;
+            let link = self.dial().await?;
             snapshot::offer(link, self.id, vote.into(), snapshot.snapshot).await
         };
         tokio::select! {
