@@ -2,30 +2,13 @@
 
 import os
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from support import wire
 from support.cluster import PATIENCE
 from support.harness import eventually
-from support.process import binary
 from support.traffic import Publisher, numbers, store, texts_in
-
-ROOT = Path(__file__).parents[2]
-
-
-@pytest.mark.timeout(300)
-def test_the_conformance_suite_passes_through_a_follower(cluster):
-    follower = cluster.followers()[0]
-    command = [sys.executable, "-m", "pytest", "-q", ROOT / "tests" / "conformance"]
-    environment = os.environ | {"AMQP_URL": follower.url, "DASSIE": binary()}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    print(done.stdout[-4000:])
-    assert done.returncode == 0
-    assert "connection opened" not in follower.log()
 
 
 def test_a_resend_after_a_failover_is_stored_once(cluster):

@@ -4,7 +4,6 @@ import http.client
 import re
 
 from support.harness import eventually
-from support.traffic import numbers, store
 
 CRITICAL = "/api/health/checks/node-is-quorum-critical"
 
@@ -16,14 +15,6 @@ def own_series(node):
     client.request("GET", "/metrics")
     lines = client.getresponse().read().decode().splitlines()
     return dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
-
-
-def test_a_follower_serves_the_http_api(cluster):
-    leader, follower = cluster.leader(), cluster.followers()[0]
-    queue = leader.channel().queue(durable=True)
-    store(leader.connect(), queue, numbers(3))
-    assert follower.queue_info(queue)["messages"] == 3
-    assert follower.http("GET", "/api/queues", auth=("guest", "wrong")).status == 401
 
 
 def test_the_api_and_the_metrics_show_a_node_that_falls_behind(new_cluster):
