@@ -79,8 +79,10 @@ proptest! {
         [yes, no, some] in any::<[bool; 3]>(),
     ) {
         let (id, vhost) = (Id(a), Id(b));
-        let lane =
-            Lane { number: a as u16, head: a, tail: b, count: c, body_bytes: d, fated: e, shares_bodies: yes, expires: no };
+        let lane = Lane {
+            number: a as u16, head: a, tail: b, count: c, body_bytes: d, fated: e, shares_bodies: yes, expires: no,
+            oldest_at: some.then_some(UnixMillis(a)),
+        };
         let contents = Contents {
             owner: id,
             lanes: vec![lane; c as usize % 3],
