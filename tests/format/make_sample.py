@@ -3,7 +3,9 @@
     DASSIE=target/release/dassie PYTHONPATH=tests python3 tests/format/make_sample.py ARCHIVE
 
 A sample stands for the directories that a release has left in the world, so never replace one that
-was released. When a kind of record is added, add it here and make another archive.
+was released. When a kind of record is added, add it here and make another archive. Each run stores
+the same records, with its own times and file identities; a test of the storage crate checks that no
+kind is missing.
 """
 
 import sys
@@ -23,7 +25,10 @@ from extensions.client import (
     room_for,
     sequenced,
 )
+
+from support import wire
 from support.process import Dassie
+from support.syncs import Syncs, build_shim
 
 FAR = 30 * DAY
 PROPERTIES = {
@@ -144,26 +149,81 @@ def store_prepared(client: Client) -> None:
     assert [client.decide(id, id) for id in ("commit", "rollback")] == ["ack", "ack"]
 
 
+def store_followers(client: Client) -> None:
+    for queue in ("turning", "advanced"):
+        client.put_all(client.queue(GROUPED, name=queue), ["a1", "a2"], in_group)
+        leader = client.fetch(queue)
+        assert client.get(queue) is None
+    client.ack(leader.tag)
+    client.sync()
+
+
+def die_in_the_middle(client: Client, syncs: Syncs) -> None:
+    """Leaves the records that stand for work which is decided and not yet done."""
+    lazy = {"x-queue-mode": "lazy"}
+    client.queue(name="fallen")
+    client.queue_dying_into("fallen", lazy, name="rejected")
+    client.queue_dying_into("fallen", {**lazy, "x-delivery-limit": 0}, name="exhausted")
+    client.queue({**lazy, "x-delayed-retry-min": FAR}, name="postponed")
+    verdicts = []
+    for queue in ("rejected", "exhausted", "postponed"):
+        client.put(queue, queue)
+        consumer = client.consume(queue)
+        verdicts.append({"tag": client.delivery().tag, "requeue": queue != "rejected"})
+        client.cancel(consumer)  # a lazy queue now drops the message's bytes
+    client.queue(DEDUPLICATED, name="noted")
+    client.put(client.queue_dying_into("noted", name="noting"), "letter", keyed("k"))
+    verdicts += [{"tag": client.fetch(queue).tag} for queue in ("noting", "turning")]
+    client.put_all(client.queue(lazy, name="discarded"), "abc")
+
+    # One write makes one commit, and with its sync frozen no other follows it into the log.
+    frames = [wire.method_frame(client.number, "basic.reject", **each) for each in verdicts]
+    frames.append(wire.method_frame(client.number, "queue.purge", queue="discarded"))
+    with syncs.frozen():
+        client.conn.write(b"".join(frames))
+        syncs.wait_until_one_is_held()
+        client.dassie.kill()
+
+
+def was_swept(directory: Path) -> bool:
+    """Whether the store made a write of its own after that commit, to remove what was purged."""
+    synced = int.from_bytes((directory / "SYNCED").read_bytes()[:8])
+    stamp = b"\xffs" + (synced + 2).to_bytes(8)
+    return any(stamp in log.read_bytes() for log in directory.glob("db/*.log"))
+
+
 def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
+def make(home: Path) -> Path:
+    syncs = Syncs(build_shim(home), home)
+    dassie = Dassie(home, "--memory-limit", "64MiB", env=syncs.env).start()
+    try:
+        client = Client(dassie)
+        for store in (store_settings, store_topology, store_messages, store_followers):
+            store(client)
+        # A start moves the log into tables and blob files. What follows stays in the log.
+        client.crash_now()
+        for store in (store_returns, store_extensions, store_prepared):
+            store(client)
+        die_in_the_middle(client, syncs)
+    finally:
+        dassie.close()
+    return dassie.data_dir
+
+
 def main(archive: str) -> None:
-    with tempfile.TemporaryDirectory() as home:
-        dassie = Dassie(Path(home), "--memory-limit", "64MiB").start()
-        try:
-            client = Client(dassie)
-            for store in (store_settings, store_topology, store_messages):
-                store(client)
-            # A start moves the log into tables and blob files. What follows stays in the log.
-            client.crash_now()
-            for store in (store_returns, store_extensions, store_prepared):
-                store(client)
-        finally:
-            dassie.close()
-        with tarfile.open(archive, "w:xz") as tar:
-            for name in ("FORMAT", "SYNCED", "db"):
-                tar.add(dassie.data_dir / name, name, filter=anonymous)
+    for _ in range(10):
+        with tempfile.TemporaryDirectory() as home:
+            directory = make(Path(home))
+            if was_swept(directory):
+                continue
+            with tarfile.open(archive, "w:xz") as tar:
+                for name in ("FORMAT", "SYNCED", "db"):
+                    tar.add(directory / name, name, filter=anonymous)
+            return
+    sys.exit("the store always removed the purged range before the kill")
 
 
 if __name__ == "__main__":

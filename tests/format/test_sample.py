@@ -5,8 +5,8 @@ import time
 from pathlib import Path
 
 import pytest
-
 from extensions.client import DAY, LARGE_BODY, SECOND, Client, keyed, returns, sequenced
+
 from format.make_sample import FAR, PROPERTIES
 from support import wire
 from support.harness import bodies, deaths
@@ -32,7 +32,7 @@ def client(directory, start_dassie, clock_library):
 def test_check_finds_it_whole(directory):
     assert {path.suffix for path in (directory / "db").iterdir()} >= {".log", ".sst", ".blob"}
     checked = run_dassie("check", "--data-dir", directory)
-    assert (checked.returncode, checked.stdout) == (0, "queues: 26, messages: 0, problems: 0\n")
+    assert (checked.returncode, checked.stdout) == (0, "queues: 35, messages: 36, problems: 0\n")
 
 
 def test_users_log_in_with_their_rights_and_limits(client):
@@ -137,6 +137,20 @@ def test_prepared_messages_and_decisions_stand(client):
     assert client.decide("rollback", "rollback") == "ack"
     client.holds("decided", ["commit", "checked", "undecided"])
     client.parked(["parked"])
+
+
+def test_work_that_the_kill_interrupted_is_finished(client):
+    assert sorted(deaths(client.fetch("fallen")) for _ in range(2)) == [
+        [("exhausted", "delivery_limit", 1)],
+        [("rejected", "rejected", 1)],
+    ]
+    client.shows("postponed", messages_delayed=1, messages_ready=0)
+    client.put("noted", "repeat", keyed("k"))
+    client.holds("noted", ["letter"])
+    for queue in ("turning", "advanced"):
+        client.holds(queue, ["a2"])
+    for queue in ("fallen", "rejected", "exhausted", "noting", "discarded"):
+        client.holds(queue, [])
 
 
 def test_what_waits_comes_due_at_its_time_and_not_before(client):

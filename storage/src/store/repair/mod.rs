@@ -3,6 +3,8 @@
 mod census;
 mod check;
 mod salvage;
+#[cfg(test)]
+mod sample;
 mod stand_in;
 mod walk;
 
