@@ -195,14 +195,14 @@ fn copied_bytes_hint(output: &Output) -> usize {
         Output::Method { .. } | Output::Confirm { .. } => return 32,
     };
     let is_large = content.messages().next().is_some_and(|first| first.body.size() >= LARGE_BODY_BYTES);
-    if is_large && lender(content).is_some() { FRAMES_BYTES } else { FRAMES_BYTES + content.weight() * 5 / 4 }
+    if is_large && lender(content).is_some() { FRAMES_BYTES } else { output.weight() }
 }
 
 #[cfg(test)]
 mod tests {
     use std::task::Waker;
 
-    use dassie_storage::{Body, Message};
+    use dassie_storage::{Body, Message, Messages};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
@@ -257,7 +257,8 @@ mod tests {
     }
 
     fn delivery(run: &Bytes, record_bytes: usize) -> Output {
-        let content = Content { run: run.clone(), records: 0..record_bytes, shared_body: None };
+        let count = Messages(&run[..record_bytes]).count();
+        let content = Content { run: run.clone(), records: 0..record_bytes, count, shared_body: None };
         Output::Deliver { channel: 1, consumer_tag: "tag".into(), first_tag: 7, redelivered: false, content }
     }
 
@@ -287,6 +288,15 @@ mod tests {
             prop_assert_eq!(socket.received, expected);
             prop_assert_eq!(outbox.take_written_weight(), outputs[0].weight());
         }
+    }
+
+    #[test]
+    fn tiny_messages_weigh_what_their_frames_take() {
+        let run = run_of(&vec![vec![1]; 1000]);
+        let (mut outbox, output) = (Outbox::new(FRAME_MAX), delivery(&run, run.len()));
+        let weight = output.weight();
+        outbox.push(&[output]).unwrap();
+        assert_eq!(weight, outbox.fresh.len() + size_of::<Output>());
     }
 
     #[test]

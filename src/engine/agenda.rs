@@ -25,7 +25,7 @@ pub enum Task {
     Lookups,
     /// Tells publishers that have waited long that they are blocked.
     Blocking,
-    /// Looks whether consumers that wait for memory can go on.
+    /// Looks whether consumers and channels that wait for memory can go on.
     Starved,
 }
 
@@ -37,7 +37,7 @@ pub enum Wait {
     Room,
     /// The queue's next read, or its next slice of work.
     Queue(QueueKey),
-    /// The client, to read what it was sent.
+    /// Clients, to read what they were sent.
     Output,
     /// Others, to have their turn.
     Turn,
@@ -104,6 +104,7 @@ pub struct Agenda {
     pub ready: TaskList,
     pub after_lookup: TaskList,
     pub after_room: TaskList,
+    pub starved: TaskList,
     alarms: BTreeSet<(UnixMillis, Task)>,
 }
 

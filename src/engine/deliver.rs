@@ -6,7 +6,7 @@ use dassie_storage::{CommitNumber, Message, UnixMillis};
 use super::agenda::{Halt, Task, Wait};
 use super::counters::Event;
 use super::death::{Reason, is_history_header};
-use super::io::{Content, Output};
+use super::io::{Content, FRAMING_BYTES, Output};
 use super::ledger::Source;
 use super::methods::wire_count;
 use super::queue::groups::{Lead, Standing};
@@ -40,6 +40,12 @@ struct Taken {
 }
 
 impl Queue {
+    /// The size of the next message's body. Zero if that is not known.
+    #[inline]
+    fn head_bytes(&self) -> usize {
+        self.next_lane().and_then(|number| self.lane_index(number)).map_or(0, |index| self.lanes[index].head_bytes)
+    }
+
     #[inline]
     fn next_lane(&self) -> Option<u16> {
         let mut ready = self.delivery_lanes().filter(|lane| lane.ready.count > 0).map(|lane| lane.id.number);
@@ -74,6 +80,11 @@ impl Engine {
             if self.fuel <= 0 {
                 return Err(Wait::Turn);
             }
+            if self.is_over_output_ceiling() && self.is_too_large_for_now(self.queues[key].head_bytes()) {
+                self.starve(consumer);
+                self.leave_line(key);
+                continue;
+            }
             let Some(offer) = self.next_offer(key)? else { break };
             if self.deliver(key, consumer, credit, offer) {
                 self.rotate_line(key);
@@ -100,6 +111,7 @@ impl Engine {
                 Head::Loading => return Err(Wait::Queue(key)),
                 Head::Empty => return Ok(None),
             };
+            lane.head_bytes = lane.run(place).slots[place.index].body_size as usize;
             let run = lane.run(place);
             let deadline = || run.message(place.index).and_then(|message| message.expires_at);
             if run.earliest_deadline < self.now && deadline().is_some_and(|deadline| deadline < self.now) {
@@ -185,7 +197,8 @@ impl Engine {
         let start = run.offset(place.index);
         let goes_along = |index: &usize| {
             let slot = &run.slots[*index];
-            slot.state == State::Ready && slot.returns == returns && run.offset(*index) - start < room
+            let weight = run.offset(*index) - start + (*index - place.index) * FRAMING_BYTES;
+            slot.state == State::Ready && slot.returns == returns && weight < room
         };
         let more = if alone { 0 } else { usize::try_from(most - 1).unwrap_or(usize::MAX) };
         let count = 1 + (place.index + 1..run.slots.len()).take(more).take_while(goes_along).count();
@@ -276,9 +289,8 @@ impl Engine {
                 .into());
         }
         self.await_settled(key)?;
-        if self.is_too_large_for_now(self.outbox.unsent_to(self.channels[channel].connection)) {
-            return Err(Wait::Output.into());
-        }
+        let unread_bytes = self.outbox.unsent_to(self.channels[channel].connection);
+        self.await_output_room(channel, unread_bytes.max(self.queues[key].head_bytes()))?;
         let offer = if self.queues[key].paused { None } else { self.next_offer(key)? };
         let Some(offer) = offer else {
             if self.queues[key].awaits_turns() {
@@ -289,6 +301,10 @@ impl Engine {
             }
             return Ok(false);
         };
+        self.await_output_room(channel, self.queues[key].head_bytes())?;
+        if !no_ack {
+            self.admit_unacked_get(channel)?;
+        }
         let Taken { content, first_tag: tag, redelivered, after } =
             self.take(key, channel, ConsumerKey::default(), no_ack, offer, 1)?;
         let message_count = wire_count(self.queues[key].message_count());

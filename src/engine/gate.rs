@@ -97,6 +97,7 @@ fn absorb(previous: &mut Output, next: &Output) -> bool {
             && next.shared_body.is_none() =>
         {
             content.records.end = next.records.end;
+            content.count += next.count;
             true
         }
         _ => false,

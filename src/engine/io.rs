@@ -10,6 +10,9 @@ use dassie_storage::{Body, Message, Messages};
 
 use super::refusal::Refusal;
 
+/// What a message's frames take beyond its record, a consumer's tag aside.
+pub const FRAMING_BYTES: usize = 33;
+
 /// Names a connection for the life of the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub u64);
@@ -140,15 +143,16 @@ pub enum Output {
 }
 
 impl Output {
-    /// What the output counts for until its connection reports it written.
+    /// What the output counts for until its connection reports it written: about its size when encoded.
     pub fn weight(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Self::Method { .. } => size_of::<AMQPClass>(),
                 Self::Confirm { .. } => 0,
-                Self::Deliver { content, .. } | Self::GetOk { content, .. } | Self::Return { content, .. } => {
-                    content.weight()
+                Self::Deliver { content, consumer_tag, .. } => {
+                    content.weight() + content.count * (FRAMING_BYTES + consumer_tag.len())
                 }
+                Self::GetOk { content, .. } | Self::Return { content, .. } => content.weight() + FRAMING_BYTES,
             }
     }
 }
@@ -158,6 +162,7 @@ impl Output {
 pub struct Content {
     pub run: Bytes,
     pub records: std::ops::Range<usize>,
+    pub count: usize,
     /// The body of the only message, if its record does not hold it.
     pub shared_body: Option<Bytes>,
 }
@@ -166,7 +171,7 @@ impl Content {
     /// One message that is in no run. Its body must be inline.
     pub fn of(message: &Message<'_>) -> Self {
         let run = Bytes::from(message.to_vec());
-        Self { records: 0..run.len(), run, shared_body: None }
+        Self { records: 0..run.len(), count: 1, run, shared_body: None }
     }
 
     pub fn weight(&self) -> usize {

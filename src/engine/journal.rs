@@ -19,6 +19,8 @@ const RIPE_BYTES: usize = 1 << 20;
 const STALL_MILLIS: u64 = 1000;
 /// Bounds the memory of answers on their way.
 const MAX_READS_IN_FLIGHT: usize = 6;
+/// Reads above this size are bounded in bytes as well.
+const LARGE_READ_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReadId(u64);
@@ -32,6 +34,8 @@ struct InFlight {
 pub struct Journal {
     open: Commit,
     open_bytes: usize,
+    /// What changes of topology have added to the open commit.
+    topology_bytes: usize,
     discarded: Vec<Owner>,
     /// The open commit has changes, or will get some when it is cut.
     used: bool,
@@ -47,7 +51,8 @@ pub struct Journal {
     next_read: u64,
     /// Reads not yet handed out, by the commit that they wait for.
     reads: BTreeMap<(CommitNumber, ReadId), (Task, Read)>,
-    reads_in_flight: BTreeMap<ReadId, Task>,
+    /// Each with its size, if it is large.
+    reads_in_flight: BTreeMap<ReadId, (Task, usize)>,
 }
 
 impl Journal {
@@ -55,6 +60,7 @@ impl Journal {
         Self {
             open: Commit { number: CommitNumber(1), changes: Vec::new() },
             open_bytes: 0,
+            topology_bytes: 0,
             discarded: Vec::new(),
             used: false,
             awaited: false,
@@ -96,12 +102,15 @@ impl Journal {
     }
 
     pub fn store(&mut self, entry: Entry) {
-        self.record(entry.put());
+        let change = entry.put();
+        self.topology_bytes += change.weight();
+        self.record(change);
     }
 
     /// Gives up all that `owner` keeps outside runs, what this commit may yet add included.
     pub fn discard_side(&mut self, owner: Owner) {
         self.used = true;
+        self.topology_bytes += Key::side_ranges(owner).len() * size_of::<Change>();
         self.discarded.push(owner);
     }
 
@@ -143,6 +152,11 @@ impl Journal {
         self.unwritten_bytes() > self.max_bytes || self.stalled_millis(now) > STALL_MILLIS
     }
 
+    /// True while changes of topology should wait too. Publishes alone never bring that about.
+    pub fn is_full_of_topology(&self) -> bool {
+        self.topology_bytes > self.max_bytes.max(RIPE_BYTES)
+    }
+
     /// The age of the oldest commit in flight.
     #[inline]
     pub fn stalled_millis(&self, now: UnixMillis) -> u64 {
@@ -177,7 +191,7 @@ impl Journal {
         let bytes = std::mem::take(&mut self.open_bytes);
         self.in_flight.push_back(InFlight { number, bytes, since: now });
         self.in_flight_bytes += bytes;
-        (self.used, self.awaited, self.ripe_at) = (false, false, None);
+        (self.used, self.awaited, self.ripe_at, self.topology_bytes) = (false, false, None, 0);
         std::mem::replace(&mut self.open, Commit { number: number.next(), changes: Vec::new() })
     }
 
@@ -211,12 +225,16 @@ impl Journal {
         if first.key().0 > self.durable || self.reads_in_flight.len() >= MAX_READS_IN_FLIGHT {
             return None;
         }
+        let bytes = Some(first.get().1.max_bytes()).filter(|bytes| *bytes > LARGE_READ_BYTES).unwrap_or(0);
+        if bytes > 0 && self.reads_in_flight.values().map(|(_, bytes)| bytes).sum::<usize>() > self.max_bytes {
+            return None;
+        }
         let ((_, id), (reader, read)) = first.remove_entry();
-        self.reads_in_flight.insert(id, reader);
+        self.reads_in_flight.insert(id, (reader, bytes));
         Some((id, read))
     }
 
     pub fn answered(&mut self, id: ReadId) -> Option<Task> {
-        self.reads_in_flight.remove(&id)
+        self.reads_in_flight.remove(&id).map(|(reader, _)| reader)
     }
 }

@@ -4,8 +4,8 @@
 //! |---|---|
 //! | Windows: message data in memory | It is dropped, to be read again; transient runs spill |
 //! | Pinned: unacked entries and their slots | Consumers that hold many deliveries get no more |
-//! | Output | A connection gets nothing until it has written what it has |
-//! | Journal | Publishers wait |
+//! | Output | A connection gets nothing until it has written what it has; then large messages wait |
+//! | Journal | Publishers wait, and so does a flood of declares |
 
 use std::cmp::Reverse;
 
@@ -13,9 +13,10 @@ use dassie_codec::protocol::AMQPClass;
 use dassie_codec::protocol::connection::{AMQPMethod, Blocked, Unblocked};
 use dassie_codec::short_string;
 
-use super::agenda::Task;
+use super::agenda::{Task, Wait};
 use super::io::Output;
-use super::{ConnectionKey, ConsumerKey, Engine, QueueKey};
+use super::refusal::{Refusal, precondition};
+use super::{ChannelKey, ConnectionKey, ConsumerKey, Engine, QueueKey};
 
 /// A publisher that has waited this long is told so.
 const BLOCKED_AFTER_MILLIS: u64 = 1000;
@@ -23,6 +24,10 @@ const BLOCKED_AFTER_MILLIS: u64 = 1000;
 const STARVED_MILLIS: u64 = 50;
 /// What a connection may have unsent even when the output budget is spent.
 const OUTPUT_FLOOR_BYTES: usize = 16 << 10;
+/// What a connection may have unsent, and still be answered, when that budget is overdrawn.
+const REPLY_FLOOR_BYTES: usize = 4 * OUTPUT_FLOOR_BYTES;
+/// How many unacked deliveries a channel may gather with `basic.get` even when their budget is spent.
+const GET_FLOOR: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -107,13 +112,32 @@ impl Engine {
         limit.saturating_sub(self.outbox.unsent_to(connection))
     }
 
-    /// Whether a client has left so much unread that its commands must wait. Deliveries alone never
-    /// bring it there, since a client may finish writing before it reads.
+    /// The output budget, and a message of the largest size on top.
+    #[inline]
+    fn output_ceiling(&self) -> usize {
+        self.limits.output_bytes + self.limits.max_message_bytes
+    }
+
+    #[inline]
+    pub(super) fn is_over_output_ceiling(&self) -> bool {
+        self.outbox.unsent() > self.output_ceiling()
+    }
+
+    /// Large messages stop at the ceiling, so it takes many clients that do not read to come this far.
+    #[inline]
+    fn is_output_overdrawn(&self) -> bool {
+        self.outbox.unsent() > 2 * self.output_ceiling()
+    }
+
+    /// Whether a client has left so much unread that its commands must wait. Its own deliveries alone
+    /// never bring it there, since a client may finish writing before it reads.
     #[inline]
     pub(super) fn is_choked(&self, connection: ConnectionKey) -> bool {
-        self.outbox.unsent() > self.limits.output_bytes
-            && self.outbox.unsent_to(connection)
-                > 2 * self.limits.connection_output_bytes + self.limits.max_message_bytes
+        let most = || match self.is_output_overdrawn() {
+            true => REPLY_FLOOR_BYTES,
+            false => 2 * self.limits.connection_output_bytes + self.limits.max_message_bytes,
+        };
+        self.outbox.unsent() > self.limits.output_bytes && self.outbox.unsent_to(connection) > most()
     }
 
     pub(super) fn keep_within_budget(&mut self) {
@@ -126,21 +150,55 @@ impl Engine {
     /// Whether a message this large must wait until others have been written.
     #[inline]
     pub(super) fn is_too_large_for_now(&self, bytes: usize) -> bool {
-        bytes > self.limits.connection_output_bytes / 4
-            && self.outbox.unsent() > self.limits.output_bytes + self.limits.max_message_bytes
+        bytes > self.limits.connection_output_bytes / 4 && self.is_over_output_ceiling()
+            || bytes > OUTPUT_FLOOR_BYTES && self.is_output_overdrawn()
+    }
+
+    /// For a command whose reply is this large. A connection that is ending holds nothing for long.
+    pub(super) fn await_output_room(&self, channel: ChannelKey, bytes: usize) -> Result<(), Wait> {
+        let is_open = || self.connections[self.channels[channel].connection].is_open();
+        if self.is_too_large_for_now(bytes) && is_open() { Err(Wait::Output) } else { Ok(()) }
+    }
+
+    /// A channel may be waiting for other connections than its own, whose writes do not wake it.
+    pub(super) fn watch_output_budget(&mut self, task: Task) {
+        if self.is_over_output_ceiling() {
+            self.set_starved_alarm();
+            self.agenda.starved.push(task);
+        }
+    }
+
+    /// A get cannot wait as a consumer does, since the acks that would make room come behind it.
+    pub(super) fn admit_unacked_get(&mut self, channel: ChannelKey) -> Result<(), Refusal> {
+        let unacked = self.channels[channel].ledger.len();
+        if unacked < GET_FLOOR || !self.is_pinned_memory_spent() {
+            return Ok(());
+        }
+        self.measure_unevictable();
+        if !self.is_pinned_memory_spent() {
+            return Ok(());
+        }
+        Err(precondition(format_args!(
+            "the channel holds {unacked} unacked deliveries, and the memory for those is spent: ack some before basic.get"
+        )))
+    }
+
+    fn set_starved_alarm(&mut self) {
+        if self.starved.is_empty() && self.agenda.starved.is_empty() {
+            self.agenda.set_alarm(&mut self.starved_alarm, Task::Starved, Some(self.now.after(STARVED_MILLIS)));
+        }
     }
 
     pub(super) fn starve(&mut self, consumer: ConsumerKey) {
-        if self.starved.is_empty() {
-            self.agenda.set_alarm(&mut self.starved_alarm, Task::Starved, Some(self.now.after(STARVED_MILLIS)));
-        }
+        self.set_starved_alarm();
         if !std::mem::replace(&mut self.consumers[consumer].starved, true) {
             self.starved.push(consumer);
         }
     }
 
-    pub(super) fn wake_starved_consumers(&mut self) {
+    pub(super) fn wake_starved(&mut self) {
         self.measure_unevictable();
+        self.agenda.ready.take_all(&mut self.agenda.starved);
         for key in std::mem::take(&mut self.starved) {
             if let Some(consumer) = self.consumers.get_mut(key) {
                 consumer.starved = false;

@@ -7,7 +7,7 @@ use dassie_codec::protocol::{AMQPClass, access, basic, channel, confirm, exchang
 use dassie_codec::types::{FieldTable, ShortString};
 use dassie_codec::{TableBuf, short_string};
 
-use super::agenda::Halt;
+use super::agenda::{Halt, Wait};
 use super::bindings::{BindingSpec, Target};
 use super::channel::Mode;
 use super::consumer::{ConsumerSpec, REPLY_TO};
@@ -22,6 +22,10 @@ impl Engine {
         // Publishes and acks leave their queues' work for later. A method must see it done.
         self.tend_listed_queues();
         self.authorize(key, method)?;
+        // With `nowait`, no reply holds a client back while the disk stalls.
+        if matches!(method, AMQPClass::Exchange(_) | AMQPClass::Queue(_)) && self.journal.is_full_of_topology() {
+            return Err(Wait::Room.into());
+        }
         match method {
             AMQPClass::Channel(method) => Ok(self.channel_method(key, method)?),
             AMQPClass::Exchange(method) => Ok(self.exchange_method(key, method)?),

@@ -250,7 +250,7 @@ impl Engine {
             Task::Channel(key) => return self.run_backlog(key),
             Task::Timeouts(key) => return self.time_out_deliveries(key),
             Task::Blocking => return self.announce_blocking(),
-            Task::Starved => return self.wake_starved_consumers(),
+            Task::Starved => return self.wake_starved(),
             Task::Lookups => return,
             Task::Delayed(key) => self.release_delayed(key),
             Task::Prepared(key) => self.check_back(key),
@@ -267,7 +267,10 @@ impl Engine {
             (Wait::Lookup, _) => self.agenda.after_lookup.push(task),
             (Wait::Room, _) => self.wait_for_room(task),
             (Wait::Queue(key), _) if self.queues.contains_key(key) => self.queues[key].waiters.push(task),
-            (Wait::Output, Task::Channel(key)) => self.wait_for_output(key),
+            (Wait::Output, Task::Channel(key)) => {
+                self.wait_for_output(key);
+                self.watch_output_budget(task);
+            }
             _ => self.agenda.ready.push(task),
         }
     }

@@ -58,6 +58,9 @@ impl Engine {
         self.admit_publisher()?;
         self.with_plan(|engine, plan| {
             let outcome = engine.plan_publish(key, &mut draft, plan)?;
+            if draft.mandatory && !outcome.routed {
+                engine.await_output_room(key, draft.original.size_hint())?;
+            }
             let after = engine.carry_out_plan(plan, 0..plan.steps.len(), &draft.message());
             engine.answer_publish(key, &draft, outcome, after);
             Ok(())

@@ -148,7 +148,8 @@ impl Engine {
             let source = Source { queue: key, lane: 0, consumer, deadline: UnixMillis::NEVER };
             let first_tag = self.hand_over(source, channel, first..end, false, false);
             let consumer_tag = self.consumers[consumer].tag.clone();
-            let content = Content { records: 0..records.len(), run: records.into(), shared_body: None };
+            let count = (end - first) as usize;
+            let content = Content { records: 0..records.len(), count, run: records.into(), shared_body: None };
             self.send(channel, after, |channel| Output::Deliver {
                 channel,
                 consumer_tag,

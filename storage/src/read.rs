@@ -15,6 +15,13 @@ pub enum Read {
     Values { keys: Vec<Key>, max_bytes: usize },
 }
 
+impl Read {
+    pub fn max_bytes(&self) -> usize {
+        let (Self::Runs { max_bytes, .. } | Self::Range { max_bytes, .. } | Self::Values { max_bytes, .. }) = self;
+        *max_bytes
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
     /// Nothing below `reached` was left out. There may be more until it is the read's `to`.

@@ -121,21 +121,26 @@ def test_what_was_settled_for_certain_does_not_come_back(volume, dassie):
     assert texts_in(after_a_cut(dassie, volume).conn, "work") == ["d", "C"]
 
 
-def test_a_cut_while_rejecting_leaves_each_message_in_one_queue(volume, dassie):
+@pytest.mark.parametrize(
+    "target", [{}, {"x-max-length": 500, "x-overflow": "reject-publish"}], ids=["roomy", "full"]
+)
+def test_a_cut_while_rejecting_leaves_each_message_in_one_queue(volume, dassie, target):
     ch, sent = dassie.channel(), numbers(10_000)
-    ch.queue(name="dead", durable=True)
+    ch.queue(target, name="dead", durable=True)
     store(ch.conn, ch.queue(TO_DEAD, name="work", durable=True), sent)
     ch.consume("work")
     tags = [message.tag for message in ch.deliveries(len(sent))]
     for tag in tags[:3000]:
         ch.reject(tag)
-    dassie.channel().fetch("dead")
+    ch.sync()
     for tag in tags[3000:-1]:
         ch.reject(tag)
 
-    conn = after_a_cut(dassie, volume).conn
-    dead, left = texts_in(conn, "dead"), texts_in(conn, "work")
-    assert dead and left and dead + left == sent
+    ch = after_a_cut(dassie, volume)
+    left = texts_in(ch.conn, "work")
+    ch.consume("dead")
+    dead = bodies(ch.exactly(len(sent) - len(left)))
+    assert len(dead) >= 3000 and left and dead + left == sent
 
 
 def test_a_cut_during_transactions_moves_each_message_once(volume, dassie):

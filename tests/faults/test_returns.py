@@ -32,3 +32,22 @@ def test_every_kind_of_return_counts_toward_a_quorum_queues_limit_across_a_kill(
             ch.nack(tag, multiple=how == "multiple", requeue=True)
     assert deaths(ch.fetch(to_dead["x-dead-letter-routing-key"])) == [(queue, "delivery_limit", 1)]
     assert ch.get(queue) is None
+
+
+def test_a_return_does_not_bring_back_what_was_purged_behind_it(conn, ch):
+    queue = ch.queue({"x-queue-mode": "lazy"}, durable=True)
+    store(conn, queue, ["held"])
+    store(conn, queue, ["purged"] * 3)
+    held = ch.fetch(queue)
+    ch.call("queue.purge", queue=queue)
+    ch.nack(held.tag, requeue=True)
+    ch.inspect(queue)
+    # A lazy queue lets go of what it can when its last consumer leaves, and this one has no credit.
+    ch.qos(1, is_global=True)
+    other = ch.queue()
+    ch.publish(other, "takes the credit")
+    ch.consume(other)
+    ch.delivery()
+    ch.cancel(ch.consume(queue))
+    ch.publish(queue, "after", delivery_mode=2)
+    ch.holds(queue, ["held", "after"])

@@ -119,6 +119,42 @@ def test_a_failed_sync_confirms_nothing_more_and_ends_the_process(dassie, syncs)
     assert found[0] == "old" and found[-1] == "new" and len(found) == len(set(found))
 
 
+def test_a_reject_far_into_a_backlog_is_carried_out_after_a_kill(dassie, syncs):
+    ch, hoarder = dassie.channel(), dassie.channel()
+    route = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "work"}
+    ch.queue({**route, "x-queue-mode": "lazy"}, name="deep", durable=True)
+    store(ch.conn, "deep", [bytes(MIB // 2)] * 60 + ["rejected"])
+    consumer = hoarder.consume("deep")
+    last = hoarder.deliveries(61)[-1]
+    hoarder.cancel(consumer)  # a lazy queue now drops what it has in memory
+    with syncs.frozen():
+        # In one write, so that the commit is cut before the message has been read.
+        reject = wire.method_frame(hoarder.number, "basic.reject", tag=last.tag)
+        hoarder.conn.write(reject + wire.method_frame(hoarder.number, "channel.close", code=200))
+        syncs.wait_until_one_is_held()
+        dassie.kill()
+
+    ch = dassie.start().channel()
+    ch.holds("work", ["old", "rejected"])
+    assert ch.inspect("deep").message_count == 60
+
+
+def test_changes_without_replies_wait_for_a_frozen_disk(dassie, syncs):
+    ch = dassie.channel()
+    queue = {"queue": "brief", "nowait": True}
+    arguments = {"note": "x" * 100_000}
+    churn = wire.method_frame(
+        ch.number, "queue.declare", durable=True, arguments=arguments, **queue
+    )
+    churn += wire.method_frame(ch.number, "queue.delete", **queue)
+    with memory_stays_within(dassie):
+        with syncs.frozen():
+            unsent = send_until_stalled(ch.conn, churn * 1500)
+        assert unsent
+        ch.conn.write(unsent[: len(unsent) % len(churn)])
+        ch.sync()
+
+
 def health(dassie):
     return dassie.http("GET", "/healthz", auth=None).status
 

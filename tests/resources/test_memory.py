@@ -7,9 +7,9 @@ from contextlib import suppress
 import pytest
 
 from generator import run_load
-from support.harness import ANY, eventually
+from support.harness import ANY
 from support.traffic import publish_frames, send_until_stalled, store
-from support.usage import MEMORY_LIMIT, MIB, cpu_seconds, memory_stays_within
+from support.usage import MEMORY_LIMIT, MIB, bytes_read, memory_stays_within, wait_until_idle
 
 COUNT = 60_000
 BACKLOG = f"name=work size=4096 count={COUNT}"
@@ -28,18 +28,6 @@ def test_publishers_that_flood(dassie, flood):
         for each in floods:
             each.result()
     assert dassie.channel().fetch("work-0").message_count > 0
-
-
-def wait_until_idle(dassie):
-    """Until the broker has done whatever it is going to do."""
-    probe = dassie.connect()
-
-    def busy():
-        before = cpu_seconds(dassie)
-        probe.listen(0.3)
-        return cpu_seconds(dassie) - before > 0.03
-
-    eventually(busy, False, patience=60)
 
 
 def test_a_consumer_without_prefetch_that_never_reads(dassie):
@@ -98,6 +86,17 @@ def test_backlogs_spread_over_many_queues(dassie):
         ch = dassie.restart().channel()
         for index in range(2000):
             assert ch.fetch(f"work-{index}").message_count == 999
+
+
+def test_many_backlogs_drain_at_once_without_being_read_over_and_over(start_dassie):
+    dassie = start_dassie("--memory-limit", "64MiB")
+    backlog = "name=work queues=50 fanout=1 size=1200 count=600"
+    run_load(dassie, f"mode=fill {backlog}")
+    before = bytes_read(dassie.restart())
+    run_load(dassie, f"mode=drain {backlog} prefetch=10")
+    times_read = (bytes_read(dassie) - before) / (50 * 600 * 1200)
+    print(f"read {times_read:.1f} times")
+    assert times_read < 3
 
 
 def half_send(dassie, pool):

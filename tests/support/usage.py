@@ -5,6 +5,8 @@ import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from support.harness import eventually
+
 MIB = 1 << 20
 MEMORY_LIMIT = 128 * MIB
 SMALL_MEMORY = ("--memory-limit", "128MiB")
@@ -27,6 +29,18 @@ def descriptors(dassie):
 def cpu_seconds(dassie):
     after_name = Path(f"/proc/{dassie.pid}/stat").read_text().rsplit(") ", 1)[1].split()
     return (int(after_name[11]) + int(after_name[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def wait_until_idle(dassie):
+    """Until the broker has done whatever it is going to do."""
+    probe = dassie.connect()
+
+    def busy():
+        before = cpu_seconds(dassie)
+        probe.listen(0.3)
+        return cpu_seconds(dassie) - before > 0.03
+
+    eventually(busy, False, patience=60)
 
 
 def bytes_read(dassie):

@@ -71,6 +71,8 @@ pub struct Lane {
     pub(super) open: Option<OpenRun>,
     pub(super) cursor: u64,
     pub(super) loaded_until: u64,
+    /// Purged runs below this may still be on disk, so `loaded_until` never goes back across it.
+    pub(super) purged_until: u64,
     pub tail: u64,
     /// Messages below this were here before the restart, and may have been delivered.
     pub recovered_until: u64,
@@ -79,15 +81,19 @@ pub struct Lane {
     pub fated: u64,
     /// Unsettled messages in durable runs, and the fated ones among them.
     pub(super) durable: Tally,
-    durable_fated: u64,
+    pub(super) durable_fated: u64,
     /// Recovered fated messages whose runs are not known yet. Their bytes count as ready until then.
     pub(super) fated_on_disk: u64,
+    /// No message below this is fated.
+    fated_from: u64,
     pub(super) shares_bodies: bool,
     pub expires: bool,
     /// The time of the first run that was last known.
     last_oldest_at: Option<UnixMillis>,
     /// The first ready message and its deadline, which spares reading it again.
     pub(super) head_deadline: Option<(u64, UnixMillis)>,
+    /// Its body size, if it has been offered. One that waits for memory is not read again meanwhile.
+    pub head_bytes: usize,
     /// The last sequences of runs whose marks are to be written.
     changed_marks: Vec<u64>,
     /// The store keeps no marks for spilled runs. Those of runs that are not known are here.
@@ -98,6 +104,8 @@ pub struct Lane {
     pub(super) written_in: CommitNumber,
     /// How much data of new runs to keep while nothing lies unloaded before them.
     pub window_bytes: usize,
+    /// Grows with each read, and shrinks when data is evicted, as it does when many queues drain at once.
+    pub(super) read_bytes: usize,
     pub(super) data_bytes: usize,
     pub(super) index_bytes: usize,
     expected_run_bytes: usize,
@@ -112,6 +120,7 @@ impl Lane {
             open: None,
             cursor: stored.head,
             loaded_until: if stored.count == 0 { stored.tail } else { stored.head },
+            purged_until: 0,
             tail: stored.tail,
             recovered_until: stored.tail,
             ready: Tally { count: stored.count - stored.fated, bytes: stored.body_bytes },
@@ -120,16 +129,19 @@ impl Lane {
             durable: Tally { count: stored.count, bytes: stored.body_bytes },
             durable_fated: stored.fated,
             fated_on_disk: stored.fated,
+            fated_from: 0,
             shares_bodies: stored.shares_bodies,
             expires: stored.expires,
             last_oldest_at: stored.oldest_at,
             head_deadline: None,
+            head_bytes: 0,
             changed_marks: Vec::new(),
             spilled_marks: BTreeMap::new(),
             load: None,
             edition: 0,
             written_in: CommitNumber(0),
             window_bytes: 0,
+            read_bytes: RUN_BYTES,
             data_bytes: 0,
             index_bytes: 0,
             expected_run_bytes: 0,
@@ -280,9 +292,10 @@ impl Lane {
             return Head::Empty;
         }
         let first = |(position, run): (usize, &Run)| Some((position, *run.fates.keys().next()? as usize));
-        let sequence = match self.runs.iter().enumerate().find_map(first) {
+        let sequence = match self.runs.iter().enumerate().skip(self.run_from(self.fated_from)).find_map(first) {
             Some((run, index)) => {
                 let place = Place { run, index, sequence: self.runs[run].first + index as u64 };
+                self.fated_from = place.sequence;
                 if self.runs[run].has_data() {
                     return Head::At(place);
                 }
@@ -307,7 +320,7 @@ impl Lane {
         run.touched = true;
         self.ready = Tally { count: self.ready.count - count as u64, bytes: self.ready.bytes - bytes };
         self.out = Tally { count: self.out.count + count as u64, bytes: self.out.bytes + bytes };
-        self.head_deadline = None;
+        (self.head_deadline, self.head_bytes) = (None, 0);
         if self.cursor == place.sequence {
             self.cursor += count as u64;
         }
@@ -331,7 +344,7 @@ impl Lane {
         self.out.remove(slot.body_size.into());
         self.ready.add(slot.body_size.into());
         self.cursor = self.cursor.min(place.sequence);
-        self.head_deadline = None;
+        (self.head_deadline, self.head_bytes) = (None, 0);
     }
 
     /// Records what is to become of a message that is out.
@@ -341,6 +354,7 @@ impl Lane {
         run.fates.insert(place.index as u32, fate);
         self.index_bytes += run.index_bytes();
         self.out.remove(run.slots[place.index].body_size.into());
+        self.fated_from = if self.fated == 0 { place.sequence } else { self.fated_from.min(place.sequence) };
         self.fated += 1;
         self.durable_fated += u64::from(run.durable);
         self.mark(place, journal);
@@ -358,7 +372,7 @@ impl Lane {
                 run.ready -= 1;
                 run.touched = true;
                 self.ready.remove(bytes);
-                self.head_deadline = None;
+                (self.head_deadline, self.head_bytes) = (None, 0);
             }
             State::Out if run.fates.contains_key(&(place.index as u32)) => {
                 self.index_bytes -= run.index_bytes();
@@ -382,7 +396,7 @@ impl Lane {
     }
 
     #[inline]
-    fn mark(&mut self, place: Place, journal: &mut Journal) {
+    pub(super) fn mark(&mut self, place: Place, journal: &mut Journal) {
         let run = &mut self.runs[place.run];
         if run.durable && !run.marks_changed {
             run.marks_changed = true;
@@ -402,7 +416,7 @@ impl Lane {
         }
     }
 
-    fn erase(&self, run: &Run, journal: &mut Journal) {
+    pub(super) fn erase(&self, run: &Run, journal: &mut Journal) {
         if run.stored {
             journal.record(Change::DeleteOnce(Key::run(self.id, run.durable, run.last())));
         }
@@ -446,52 +460,5 @@ impl Lane {
             expires: self.expires,
             oldest_at: self.oldest_at(),
         }
-    }
-
-    /// Removes every ready message.
-    pub fn purge(&mut self, journal: &mut Journal) {
-        self.discard_unloaded(journal);
-        let mut remaining = Tally::default();
-        for position in (0..self.runs.len()).rev() {
-            let run = &mut self.runs[position];
-            let (had_ready, first) = (run.ready > 0, run.first);
-            for slot in &mut run.slots {
-                match slot.state {
-                    State::Ready => slot.state = State::Settled,
-                    State::Out if run.durable => remaining.add(slot.body_size.into()),
-                    _ => {}
-                }
-            }
-            run.unsettled -= std::mem::take(&mut run.ready);
-            if run.unsettled > 0 && had_ready {
-                self.mark(Place { run: position, index: 0, sequence: first }, journal);
-            }
-        }
-        let (emptied, kept) = std::mem::take(&mut self.runs).into_iter().partition(|run| run.unsettled == 0);
-        self.runs = kept;
-        for run in &emptied as &VecDeque<Run> {
-            self.forget(run);
-            self.erase(run, journal);
-        }
-        (self.ready, self.durable, self.head_deadline) = (Tally::default(), remaining, None);
-    }
-
-    /// Removes every message.
-    pub fn destroy(mut self, journal: &mut Journal) {
-        self.discard_unloaded(journal);
-        self.runs.iter().for_each(|run| self.erase(run, journal));
-    }
-
-    fn discard_unloaded(&mut self, journal: &mut Journal) {
-        self.seal(true, journal);
-        for durable in [true, false].into_iter().filter(|_| self.loaded_until < self.tail) {
-            let [from, to] = [self.loaded_until, self.tail].map(|bound| Key::run(self.id, durable, bound));
-            journal.record(Change::Discard { from, to, holds_bodies: self.shares_bodies });
-        }
-        self.fated -= self.fated_on_disk;
-        self.durable_fated -= std::mem::take(&mut self.fated_on_disk);
-        (self.loaded_until, self.load) = (self.tail, None);
-        self.spilled_marks.clear();
-        self.edition += 1;
     }
 }

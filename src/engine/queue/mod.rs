@@ -4,6 +4,7 @@
 
 pub mod groups;
 pub mod lane;
+mod purge;
 pub mod retry;
 pub mod run;
 pub mod settings;

@@ -59,7 +59,7 @@ pub struct Run {
     pub durable: bool,
     /// False only for a transient run that has not spilled.
     pub stored: bool,
-    /// Its slots say something that the store does not, so it must stay in memory.
+    /// Some message has been taken or settled.
     pub touched: bool,
     pub marks_stored: bool,
     pub marks_changed: bool,
@@ -137,7 +137,6 @@ impl Run {
                 slot.state = State::Out;
                 self.ready -= 1;
                 self.fates.insert(note.index, fate);
-                self.touched = true;
             }
         }
     }
@@ -163,6 +162,11 @@ impl Run {
         let bodies: Vec<Bytes> = stored.bodies.into_iter().map(|(_, body)| body).collect();
         let bytes = stored.records.len() + bodies.iter().map(Bytes::len).sum::<usize>();
         self.data = Some(Data { records: stored.records, bodies, bytes });
+    }
+
+    /// Whether its slots say something that the store does not. A spilled run has no marks there.
+    pub fn is_ahead_of_store(&self) -> bool {
+        if self.durable { self.ready < self.unsettled || self.marks_changed } else { self.touched }
     }
 
     pub fn drop_data(&mut self) {
@@ -216,6 +220,7 @@ impl Run {
         Some(Content {
             run: data.records.clone(),
             records: self.offset(indexes.start)..self.offset(indexes.end),
+            count: indexes.len(),
             shared_body: shared.and_then(|position| data.bodies.get(position).cloned()),
         })
     }

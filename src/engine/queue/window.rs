@@ -8,6 +8,7 @@ use crate::engine::agenda::Task;
 use crate::engine::journal::{Journal, ReadId};
 
 const READ_BYTES: usize = 512 << 10;
+const MIN_READ_BYTES: usize = 8 << 10;
 
 /// A read on its way.
 pub struct Load {
@@ -46,8 +47,9 @@ impl Lane {
         if self.load.is_some() {
             return;
         }
-        // A lane that keeps no window is read for one message at a time.
-        let max_bytes = READ_BYTES.min(self.window_bytes).max(1);
+        // A read brings one message at least, and says so for the journal to bound the large ones.
+        let message_bytes = self.ready.bytes.checked_div(self.ready.count).unwrap_or(0) as usize;
+        let max_bytes = self.read_bytes.min(self.window_bytes).max(message_bytes).max(1);
         let to = self.sealed_tail();
         let read = Read::Runs { lane: self.id, from: sequence.min(self.loaded_until), to, max_bytes };
         let id = journal.read(Task::Queue(self.queue), self.written_in, read);
@@ -62,7 +64,7 @@ impl Lane {
         let mut ahead = 0;
         let has_enough = self.runs.range(self.run_from(self.cursor)..).any(|run| {
             ahead += run.data_bytes() + run.index_bytes();
-            ahead >= READ_BYTES.min(self.window_bytes / 2)
+            ahead >= self.read_bytes.min(self.window_bytes / 2)
         });
         if !has_enough {
             self.load_from(self.loaded_until, journal);
@@ -75,6 +77,7 @@ impl Lane {
 
     pub fn answer(&mut self, runs: Vec<StoredRun>, reached: u64) {
         let Some(load) = self.load.take() else { return };
+        self.read_bytes = (self.read_bytes + self.read_bytes / 8).min(READ_BYTES);
         for stored in runs {
             if stored.last >= self.loaded_until {
                 let run = self.restore(stored);
@@ -139,9 +142,19 @@ impl Lane {
         self.data_bytes + self.index_bytes + arrivals + self.open.as_ref().map_or(0, OpenRun::bytes)
     }
 
+    /// How many runs must stay known, with or without their data.
+    fn pinned_runs(&self) -> usize {
+        // The search for fated messages would otherwise begin again after each eviction.
+        if self.fated_on_disk > 0 {
+            return self.runs.len();
+        }
+        let is_pinned = |run: &Run| run.is_ahead_of_store() || run.first < self.purged_until;
+        self.runs.iter().rposition(is_pinned).map_or(0, |last| last + 1)
+    }
+
     /// What [`Self::evict`] would leave.
     pub fn pinned_bytes(&self) -> usize {
-        self.runs.iter().rev().skip_while(|run| !run.touched).map(Run::index_bytes).sum()
+        self.runs.range(..self.pinned_runs()).map(Run::index_bytes).sum()
     }
 
     /// Lets go of all that can be read again. Transient runs spill for it.
@@ -150,18 +163,24 @@ impl Lane {
         if let Some(load) = &mut self.load {
             load.arrivals = None;
         }
+        if self.runs.iter().any(|run| run.ready > 0 && run.has_data()) {
+            self.read_bytes = (self.read_bytes / 4).max(MIN_READ_BYTES);
+        }
         let mut runs = std::mem::take(&mut self.runs);
         for run in &mut runs {
             self.store(run, journal);
             run.drop_data();
         }
         (self.runs, self.data_bytes) = (runs, 0);
-        while let Some(run) = self.runs.pop_back_if(|run| !run.touched) {
+        let pinned = self.pinned_runs();
+        while self.runs.len() > pinned
+            && let Some(run) = self.runs.pop_back()
+        {
             self.forget(&run);
             self.loaded_until = run.first;
             self.cursor = self.cursor.min(run.first);
             self.edition += 1;
-            // Later runs may have been deleted, and must not be read back.
+            // A read must see its marks, and must not bring back later runs that were deleted.
             self.written_in = journal.latest();
             // Its answer would leave a hole. Whoever needs it asks again when it comes.
             self.load = None;
