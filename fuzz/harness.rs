@@ -56,7 +56,7 @@ pub fn connection(stream: &[u8]) {
     // The second time, the same commands meet what the first left on disk.
     for _ in 0..2 {
         broker.serve(stream, read_bytes);
-        broker.store.clear_scratch();
+        broker.store.restart();
         broker = Broker::start(broker.store, limits(), broker.now);
         broker.pass(HOUR_MILLIS);
     }
