@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{self, sleep, timeout_at};
 use tracing::{debug, info, warn};
 
 use super::format::Ballot;
@@ -119,28 +119,28 @@ impl Gateway {
     /// `None` if the client is this node's to serve, or to refuse for lack of a leader.
     pub async fn route(&self, client: Client) -> Option<Relay> {
         let (mut view, request) = (self.0.view.subscribe(), Request::Relay(client));
-        let search = async {
-            loop {
-                let seen = *view.wait_for(|view| view.is_served()).await.ok()?;
-                if seen.is_served_here() {
-                    return None;
-                }
-                tokio::select! {
-                    () = reign_over(view.clone(), seen) => {}
-                    opened = self.open(seen.reign.1, &request) => match opened {
-                        Ok(link) => return Some(Relay { link, view, seen }),
-                        Err(error) => {
-                            debug!("cannot reach the leader: {error}");
-                            sleep(REDIAL).await;
-                        }
-                    },
-                }
+        let deadline = time::Instant::now() + ELECTION_PATIENCE;
+        while time::Instant::now() < deadline {
+            let seen = *timeout_at(deadline, view.wait_for(|view| view.is_served())).await.ok()?.ok()?;
+            if seen.is_served_here() {
+                return None;
             }
-        };
-        timeout(ELECTION_PATIENCE, search).await.ok().flatten()
+            tokio::select! {
+                () = reign_over(view.clone(), seen) => {}
+                opened = self.open(seen.reign.1, &request) => match opened {
+                    Ok(link) => return Some(Relay { link, view, seen }),
+                    Err(error) => {
+                        debug!("cannot reach the leader: {error}");
+                        sleep(REDIAL).await;
+                    }
+                },
+            }
+        }
+        None
     }
 
     async fn open(&self, leader: NodeId, request: &Request) -> io::Result<Link> {
+        let _turn = self.0.relay_dials.acquire().await;
         let address = self.0.address_of(leader).ok_or(io::ErrorKind::NotFound)?;
         let mut link = self.0.dialer.dial(leader, &address).await?;
         send(&mut link, request).await.map(|()| link)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Config, Instant as _, SnapshotPolicy};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::disk::{self, Log, Machine, State};
 use super::gateway::View;
@@ -23,6 +23,8 @@ const HEARTBEAT_MILLIS: u64 = 150;
 const ELECTION_MILLIS: (u64, u64) = (300, 600);
 /// After this long without an answer, a node is taken to be away.
 pub const SILENCE: Duration = Duration::from_secs(2);
+/// After a failover all clients come at once, and the leader's handshakes share a thread with its heartbeats.
+const MAX_RELAY_DIALS: usize = 16;
 
 pub struct Member {
     pub id: NodeId,
@@ -44,6 +46,7 @@ pub struct Member {
     pub departed: watch::Sender<BTreeSet<NodeId>>,
     /// The first entry that stays in the log, once Raft has done the trimming that it was asked to.
     pub first_kept: Arc<AtomicU64>,
+    pub relay_dials: Semaphore,
     pub handle: Handle,
     /// Held while the members change.
     pub amending: tokio::sync::Mutex<()>,
@@ -78,6 +81,7 @@ impl Member {
                 heard_leader_at: Mutex::new(Instant::now()),
                 departed: watch::Sender::default(),
                 first_kept: Arc::default(),
+                relay_dials: Semaphore::new(MAX_RELAY_DIALS),
                 handle: Handle::in_cluster(node, move || member.upgrade()?.trouble()),
                 amending: tokio::sync::Mutex::default(),
                 arrivals,

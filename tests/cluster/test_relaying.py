@@ -29,6 +29,14 @@ def test_the_conformance_suite_passes_through_a_follower(cluster):
     assert "connection opened" not in follower.log()
 
 
+def test_a_crowd_that_connects_at_once_is_served(cluster):
+    follower = cluster.followers()[0]
+    crowd = [follower.connect(handshake=False) for _ in range(600)]
+    for conn in crowd:
+        conn.handshake()
+    assert follower.http("GET", "/api/overview").json()["object_totals"]["connections"] == 600
+
+
 def test_the_leader_knows_a_relayed_clients_address_and_certificate(new_cluster, tmp_path):
     root = authority.create(tmp_path, "root", "/CN=Test root")
     served, client = root.issue("broker"), root.issue("client", "/CN=guest")
