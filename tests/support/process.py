@@ -160,8 +160,12 @@ class Dassie:
         return self.start()
 
     def close(self) -> None:
-        """Kills the broker and closes the connections that `connect` made."""
+        """Kills the broker, and disconnects."""
         self.kill()
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        """Closes the connections that `connect` made."""
         for connection in self._connections:
             connection.abort()
 
