@@ -184,8 +184,11 @@ impl Engine {
     fn scout(&mut self, key: ChannelKey) {
         let backlog = std::mem::take(&mut self.channels[key].backlog);
         let range = self.channels[key].scouted.min(backlog.len())..backlog.len().min(SCOUT_COMMANDS);
+        let start = self.lookups.traffic();
         for waiting in backlog.range(range.start.min(range.end)..range.end) {
-            if let Waiting::Command(Command::Publish(publish)) = waiting {
+            if let Waiting::Command(Command::Publish(publish)) = waiting
+                && self.lookups.may_look_ahead(start)
+            {
                 self.look_up_ahead(key, publish);
             }
         }
@@ -305,7 +308,7 @@ impl Engine {
         self.abandon_transaction(key);
         let channel = &mut self.channels[key];
         self.agenda.set_alarm(&mut channel.timeouts, Task::Timeouts(key), None);
-        channel.fault = None;
+        (channel.fault, channel.stalls) = (None, Stalls::default());
         let (ledger, consumers) = (std::mem::take(&mut channel.ledger), std::mem::take(&mut channel.consumers));
         for consumer in consumers.into_values() {
             self.remove_consumer(consumer);
@@ -319,7 +322,7 @@ impl Engine {
     #[inline]
     pub(super) fn account_for_ledger(&mut self, key: ChannelKey) {
         let channel = &mut self.channels[key];
-        let bytes = channel.ledger.bytes();
+        let bytes = channel.ledger.bytes() + channel.stalls.bytes();
         self.usage.ledgers = self.usage.ledgers + bytes - std::mem::replace(&mut channel.accounted_bytes, bytes);
     }
 

@@ -68,6 +68,10 @@ impl<'a> Death<'a> {
         self.text("reason")
     }
 
+    pub fn is_for(&self, reason: Reason) -> bool {
+        self.reason() == Some(reason.name())
+    }
+
     /// The exchange and routing key with which the message had reached the queue.
     pub fn envelope(&self) -> Option<(&'a [u8], &'a [u8])> {
         let routing_key = self.0.get("routing-keys")?.as_array()?.iter().next()?.as_bytes()?;
@@ -90,8 +94,7 @@ pub fn history(headers: Table<'_>) -> impl Iterator<Item = Death<'_>> {
 
 /// Whether the message would come back to `queue` with no client or operator having had a hand in it since it left.
 pub fn is_cycle(headers: Table<'_>, queue: &str) -> bool {
-    let is_automatic =
-        |death: &Death<'_>| death.reason() != Some(Reason::Rejected.name()) && death.0.get(REDRIVEN).is_none();
+    let is_automatic = |death: &Death<'_>| !death.is_for(Reason::Rejected) && death.0.get(REDRIVEN).is_none();
     let mut automatic = history(headers).take_while(is_automatic).enumerate();
     automatic.any(|(index, death)| death.queue() == Some(queue.as_bytes()) || index + 1 == MAX_ENTRIES)
 }
@@ -109,7 +112,7 @@ fn with_newest<'a>(newest: &TableBuf, older: impl Iterator<Item = Death<'a>>) ->
 pub fn record(message: &Message<'_>, queue: &[u8], reason: Reason, now: UnixMillis, keep_copy_keys: bool) -> Vec<u8> {
     let properties = Properties::trusted(message.properties);
     let known = || history(properties.headers()).filter(|_| message.dead_letter);
-    let is_same = |death: &Death<'_>| death.queue() == Some(queue) && death.reason() == Some(reason.name());
+    let is_same = |death: &Death<'_>| death.queue() == Some(queue) && death.is_for(reason);
     let mut entry = TableBuf::new();
     if let Some(earlier) = known().find(is_same) {
         let count = earlier.0.get("count").and_then(|count| count.as_i64()).unwrap_or(0);

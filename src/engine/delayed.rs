@@ -1,18 +1,28 @@
 //! Delayed messages: an exchange holds each until its time, and routes it then.
 
 use bytes::Bytes;
+use dassie_codec::{Properties, Table};
 use dassie_storage::catalog::{Contents, Waiting};
 use dassie_storage::{Message, Owner, UnixMillis};
 
 use super::agenda::{Agenda, Alarm, Task, Wait};
+use super::arguments::{MAX_MILLIS, integer_header};
 use super::counters::Event;
+use super::death::{self, Reason};
 use super::memory::Usage;
 use super::plan::Origin;
+use super::refusal::Refusal;
 use super::schedule::Schedule;
 use super::{Engine, ExchangeKey, Holder};
 
 /// How many due entries have their records looked up together.
 const LOOK_AHEAD: usize = 1024;
+
+/// The delay in milliseconds, unless the message is to be routed at once.
+pub fn delay_header(headers: Table<'_>) -> Result<Option<u64>, Refusal> {
+    let millis = integer_header(headers, "x-delay", i64::MIN..=MAX_MILLIS as i64)?;
+    Ok(millis.filter(|millis| *millis > 0).map(i64::cast_unsigned))
+}
 
 /// A schedule that is not part of a queue, with what drives it.
 pub struct Timer {
@@ -109,7 +119,12 @@ impl Engine {
             if let Err(wait) = fire(self, &value) {
                 if self.lookups.asked() > asked {
                     let due = timer!(self, task).into_iter().flat_map(|(timer, _)| timer.schedule.due(now));
-                    due.take(LOOK_AHEAD).cloned().collect::<Vec<_>>().iter().for_each(|value| look_up(self, value));
+                    let (due, start) = (due.take(LOOK_AHEAD).cloned().collect::<Vec<_>>(), self.lookups.traffic());
+                    for value in &due {
+                        if self.lookups.may_look_ahead(start) {
+                            look_up(self, value);
+                        }
+                    }
                 }
                 return Err(wait);
             }
@@ -136,8 +151,15 @@ impl Engine {
     pub(super) fn release_delayed(&mut self, key: ExchangeKey) -> Result<(), Wait> {
         let release = |engine: &mut Self, mut record: &[u8]| {
             let Some(message) = Message::decode(&mut record) else { return Ok(()) };
-            let routed = engine.forward(key, &message, Origin::Due)?;
-            engine.counters[Event::DroppedUnroutable] += u64::from(!routed);
+            if engine.forward(key, &message, Origin::Due)? {
+                return Ok(());
+            }
+            let death = death::history(Properties::trusted(message.properties).headers()).next();
+            if message.dead_letter && death.is_some_and(|death| death.is_for(Reason::DeliveryLimit)) {
+                engine.park(engine.exchanges[key].vhost, &message);
+            } else {
+                engine.counters[Event::DroppedUnroutable] += 1;
+            }
             Ok(())
         };
         let look_up = |engine: &mut Self, mut record: &[u8]| {

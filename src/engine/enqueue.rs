@@ -21,7 +21,8 @@ pub enum Entrance {
     Forwarded,
     /// Forwarded to a queue that is full.
     Held,
-    AfterHold,
+    /// After it was held, during which it has had its deduplication key.
+    WithKey,
 }
 
 impl Settings {
@@ -75,7 +76,7 @@ impl Engine {
         shared_body: Option<&Bytes>,
         entrance: Entrance,
     ) -> CommitNumber {
-        let (hold, is_counted) = (entrance == Entrance::Held, entrance == Entrance::AfterHold && message.holds_key);
+        let (hold, is_counted) = (entrance == Entrance::Held, entrance == Entrance::WithKey);
         let durable = self.is_durable_in(key, message);
         let queue = &mut *self.queues[key];
         let (settings, properties) = (&queue.settings, Properties::trusted(message.properties));
@@ -88,7 +89,7 @@ impl Engine {
             returns: 0,
             suspect: false,
             persistent: message.persistent || settings.keeps_everything(),
-            holds_key: held_key.is_some(),
+            holds_key: held_key.is_some() || is_counted,
             ..*message
         };
         let number = if hold { HELD } else { settings.lane_for(properties) };

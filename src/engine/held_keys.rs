@@ -4,23 +4,37 @@
 //! always enter, so a queue that has taken one counts holders from then on. A change to a count that
 //! is not in memory is noted in a lane, in the same commit, and publishes wait until the notes are applied.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 use dassie_storage::{Body, Key, Message, UnixMillis, record};
 
 use super::agenda::Wait;
+use super::plan::Plan;
 use super::queue::lane::Head;
-use super::queue::{KEY_NOTES, Queue};
+use super::queue::{HELD, KEY_NOTES, Queue};
 use super::tickets::ready_from;
 use super::{Engine, QueueKey};
 
 const HOLD: &[u8] = b"+";
 const RELEASE: &[u8] = b"-";
+/// No message has this key. Its record is the first sequence in the held lane whose key is counted.
+const COUNTED_FROM: &[u8] = b"";
 
-/// The record of a key with this many holders.
-pub fn holders_record(count: u64) -> Option<bytes::Bytes> {
-    (count > 0).then(|| record::encode_until(UnixMillis::NEVER, &(count,)))
+/// The record of a number, such as a key's holders. Zero has none.
+fn number_record(number: u64) -> Option<Bytes> {
+    (number > 0).then(|| record::encode_until(UnixMillis::NEVER, &(number,)))
+}
+
+fn number_in(record: Option<Bytes>) -> u64 {
+    record.and_then(|value| record::decode_live(&value, UnixMillis(0))).map_or(0, |(number,)| number)
 }
 
 impl Queue {
+    fn counts_holders(&self) -> bool {
+        self.lane_index(KEY_NOTES).is_some()
+    }
+
     pub fn awaits_key_notes(&self) -> bool {
         self.lane_index(KEY_NOTES).is_some_and(|index| self.lanes[index].ready.count > 0)
     }
@@ -41,9 +55,9 @@ impl Engine {
 
     fn change_holders(&mut self, key: QueueKey, name: &[u8], change: &[u8]) {
         let queue = &mut self.queues[key];
-        if queue.lane_index(KEY_NOTES).is_none() {
+        if !queue.counts_holders() {
             let record = Key::seen(queue.side_mut(&mut self.journal).shelf, name);
-            self.lookups.set(record, holders_record((change == HOLD).into()), &mut self.journal);
+            self.lookups.set(record, number_record((change == HOLD).into()), &mut self.journal);
         } else if queue.awaits_key_notes() || self.count_holder(key, name, change).is_err() {
             let queue = &mut self.queues[key];
             let (note, durable) =
@@ -56,11 +70,54 @@ impl Engine {
 
     fn count_holder(&mut self, key: QueueKey, name: &[u8], change: &[u8]) -> Result<(), Wait> {
         let record = Key::seen(self.queues[key].side_mut(&mut self.journal).shelf, name);
-        let value = self.lookups.get(&record, &mut self.journal)?;
-        let (count,) = value.and_then(|value| record::decode_live(&value, self.now)).unwrap_or((0u64,));
+        let count = number_in(self.lookups.get(&record, &mut self.journal)?);
         let count = if change == HOLD { count + 1 } else { count.saturating_sub(1) };
-        self.lookups.set(record, holders_record(count), &mut self.journal);
+        self.lookups.set(record, number_record(count), &mut self.journal);
         Ok(())
+    }
+
+    /// Shows a transaction's plan the key of an unacked message as it will be after the ack.
+    pub(super) fn foresee_release(&mut self, key: QueueKey, message: (u16, u64), plan: &mut Plan) -> Result<(), Wait> {
+        let queue = &self.queues[key];
+        let Some(side) = &queue.side else { return Ok(()) };
+        let Some(name) = side.tickets.get(&message).and_then(|ticket| ticket.deduplication_key.as_deref()) else {
+            return Ok(());
+        };
+        let (record, counts) = (Key::seen(side.shelf, name), queue.counts_holders());
+        let holders = if counts { number_in(self.look_up(&record, plan)?) } else { 1 };
+        if let Some(trial) = &mut plan.trial {
+            trial.records.insert(record, number_record(holders.saturating_sub(1)));
+        }
+        Ok(())
+    }
+
+    /// After a purge has given up every key. Unacked messages take theirs again now, and held ones as they enter.
+    pub(super) fn restore_kept_keys(&mut self, key: QueueKey) {
+        let queue = &self.queues[key];
+        let Some(side) = &queue.side else { return };
+        // In order, so that the commit does not depend on a hash seed.
+        let mut numbers = BTreeMap::<_, u64>::new();
+        for name in side.tickets.values().filter_map(|ticket| ticket.deduplication_key.as_deref()) {
+            *numbers.entry(name).or_default() += 1;
+        }
+        if let Some(index) = queue.lane_index(HELD).filter(|_| queue.held() > 0 && queue.counts_holders()) {
+            numbers.insert(COUNTED_FROM, queue.lanes[index].tail);
+        }
+        for (name, number) in numbers {
+            self.lookups.set(Key::seen(side.shelf, name), number_record(number), &mut self.journal);
+        }
+    }
+
+    /// For the message that now leaves the held lane: whether a purge has given up the key that it came with.
+    pub(super) fn lost_key_while_held(&mut self, key: QueueKey, sequence: u64) -> Result<bool, Wait> {
+        let queue = &self.queues[key];
+        let Some(side) = queue.side.as_ref().filter(|_| queue.counts_holders()) else { return Ok(false) };
+        let record = Key::seen(side.shelf, COUNTED_FROM);
+        let counted_from = number_in(self.lookups.get(&record, &mut self.journal)?);
+        if (1..=sequence + 1).contains(&counted_from) {
+            self.lookups.set(record, None, &mut self.journal);
+        }
+        Ok(sequence < counted_from)
     }
 
     pub(super) fn apply_key_notes(&mut self, key: QueueKey) -> Result<(), Wait> {

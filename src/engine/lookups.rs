@@ -13,6 +13,8 @@ use super::journal::{Journal, ReadId};
 
 const MAX_KEYS_PER_READ: usize = 2048;
 const MAX_BYTES_PER_READ: usize = 1 << 20;
+/// What one look ahead may ask for and touch. All that it touches stays in memory.
+const LOOK_AHEAD_BYTES: u64 = 2 << 20;
 
 #[derive(Clone)]
 enum Entry {
@@ -45,6 +47,7 @@ pub struct Lookups {
     /// Ascending.
     outstanding: Vec<ReadId>,
     asked: u64,
+    traffic: u64,
 }
 
 impl Lookups {
@@ -58,6 +61,7 @@ impl Lookups {
             asking: None,
             outstanding: Vec::new(),
             asked: 0,
+            traffic: 0,
         }
     }
 
@@ -70,6 +74,16 @@ impl Lookups {
         self.asked
     }
 
+    /// The bytes of all the entries that have been looked up.
+    pub fn traffic(&self) -> u64 {
+        self.traffic
+    }
+
+    /// Whether a look ahead that began at this [`Self::traffic`] may go on.
+    pub fn may_look_ahead(&self, start: u64) -> bool {
+        self.traffic - start < LOOK_AHEAD_BYTES
+    }
+
     /// The key's value, or `Wait` after asking the store for it.
     pub fn get(&mut self, key: &Key, journal: &mut Journal) -> Result<Option<Bytes>, Wait> {
         let entry = match self.young.entries.get(key) {
@@ -80,10 +94,10 @@ impl Lookups {
                 entry
             }
         };
-        match entry {
-            Entry::Known { value, .. } => Ok(value),
-            Entry::Asked(_) => Err(Wait::Lookup),
-        }
+        self.traffic += (size_of::<(Key, Entry)>() + key.bytes.len()) as u64;
+        let Entry::Known { value, .. } = entry else { return Err(Wait::Lookup) };
+        self.traffic += value.as_ref().map_or(0, Bytes::len) as u64;
+        Ok(value)
     }
 
     fn ask(&mut self, key: &Key, journal: &mut Journal) -> Entry {

@@ -18,7 +18,7 @@ const LIMITS: [&str; 7] =
 const WAITS: [&str; 4] =
     ["delayed-retry-min", "delayed-retry-max", "delayed-retry-multiplier", "delayed-retry-schedule"];
 /// Keys that make sense only together, and so are taken or left together.
-const GROUPS: [&[&str]; 8] = [
+const GROUPS: [&[&str]; 9] = [
     &["dead-letter-exchange", "dead-letter-routing-key"],
     &WAITS,
     &["message-deduplication", "cache-ttl"],
@@ -27,9 +27,10 @@ const GROUPS: [&[&str]; 8] = [
     &["overflow"],
     &["queue-mode"],
     &["dead-letter-strategy"],
+    &["single-active-consumer"],
 ];
 /// RabbitMQ's keys about storage and placement.
-const IGNORED: [&str; 10] = [
+const IGNORED: [&str; 12] = [
     "queue-version",
     "queue-leader-locator",
     "queue-master-locator",
@@ -39,16 +40,12 @@ const IGNORED: [&str; 10] = [
     "max-in-memory-bytes",
     "stream-max-segment-size-bytes",
     "stream-filter-size-bytes",
+    "quorum-initial-group-size",
     "cache-size",
+    "cache-persistence",
 ];
-const FIXED: [&str; 6] = [
-    "queue-type",
-    "max-priority",
-    "group-header",
-    "deduplication-header",
-    "deduplication-property",
-    "single-active-consumer",
-];
+const FIXED: [&str; 5] =
+    ["queue-type", "max-priority", "group-header", "deduplication-header", "deduplication-property"];
 
 pub type Definition = Map<String, Json>;
 
@@ -249,7 +246,7 @@ impl Engine {
 
     pub(super) fn apply_queue_policy(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
-        let kind = queue.settings.kind;
+        let Settings { kind, single_active_consumer: had_one_consumer, .. } = queue.settings;
         let definition = self.vhosts[queue.vhost].settings.applied(&queue.name, Some(kind)).definition;
         if let Some(settings) = resolve(queue.arguments.as_table(), kind, &definition) {
             if settings.expires != queue.settings.expires {
@@ -258,6 +255,11 @@ impl Engine {
             queue.settings = settings;
         }
         queue.size_window(self.limits.queue_window_bytes, &mut self.journal);
+        if had_one_consumer && !queue.settings.single_active_consumer {
+            queue.sole_consumer.take_if(|sole| !self.consumers[*sole].exclusive);
+            self.consumers_of(key).into_iter().for_each(|consumer| self.line_up(consumer));
+        }
+        self.elect(key);
         self.list(key);
     }
 

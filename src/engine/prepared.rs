@@ -12,6 +12,7 @@ use super::access::Right;
 use super::agenda::{Halt, Task, Wait};
 use super::arguments::{MAX_MILLIS, integer_header, invalid_header, name_header};
 use super::death::{self, Reason};
+use super::delayed::delay_header;
 use super::plan::{Origin, Outcome, Plan, Step};
 use super::publish::Draft;
 use super::refusal::{Refusal, precondition};
@@ -84,6 +85,10 @@ impl Engine {
         if self.vhosts[vhost].queue(preparation.check_queue).is_none() {
             let missing = self.vhosts[vhost].missing("queue", &String::from_utf8_lossy(preparation.check_queue));
             return Err(invalid_header(CHECK_QUEUE, missing.text).into());
+        }
+        // At the commit it would be too late to tell the publisher.
+        if self.vhosts[vhost].exchange(message.exchange).is_some_and(|key| self.exchanges[key].delayed.is_some()) {
+            delay_header(Properties::trusted(message.properties).headers())?;
         }
         let key = Key::prepared(self.vhosts[vhost].id, preparation.id);
         if self.look_up(&key, plan)?.and_then(|value| record::deadline(&value)).is_some_and(|until| until > self.now) {

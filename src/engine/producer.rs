@@ -7,9 +7,9 @@ use dassie_storage::{Key, Owner, UnixMillis};
 use foldhash::HashMap;
 
 use super::arguments::{integer_header, invalid_header, name_header};
-use super::channel::Mode;
+use super::channel::{Channel, Mode};
 use super::plan::Step;
-use super::refusal::{Refusal, precondition};
+use super::refusal::Refusal;
 use super::{ChannelKey, Engine};
 
 const PRODUCER: &str = "x-dassie-producer";
@@ -17,13 +17,26 @@ const SEQUENCE: &str = "x-dassie-sequence";
 const EPOCH: &str = "x-dassie-epoch";
 const IDLE_MILLIS: u64 = 7 * 24 * 3_600_000;
 const MAX_STALLS: usize = 65_536;
+/// What a channel's stalls may take even when the budget that they share with unacked deliveries is spent.
+const STALLS_FLOOR_BYTES: usize = 256 << 10;
 
 pub fn is_producer_header(name: &[u8]) -> bool {
     [PRODUCER, SEQUENCE, EPOCH].iter().any(|header| header.as_bytes() == name)
 }
 
 /// The lowest sequence that was nacked on a channel and is not yet stored, by producer and queue.
-pub type Stalls = HashMap<Key, Producer>;
+#[derive(Default)]
+pub struct Stalls {
+    refused: HashMap<Key, Producer>,
+    name_bytes: usize,
+}
+
+impl Stalls {
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.refused.len() * 2 * size_of::<(Key, Producer)>() + self.name_bytes
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Sequenced<'a> {
@@ -56,37 +69,6 @@ impl<'a> Sequenced<'a> {
         }
     }
 
-    pub fn standing(&self, key: &Key, stored: Option<Producer>, stalls: &mut Stalls) -> Result<Standing, Refusal> {
-        if let Some(stored) = stored.filter(|stored| stored.epoch > self.epoch) {
-            let name = String::from_utf8_lossy(self.name);
-            return Err(invalid_header(
-                EPOCH,
-                format_args!("{} is fenced off by epoch {} of producer '{name}'", self.epoch, stored.epoch),
-            ));
-        }
-        let highest = stored.filter(|stored| stored.epoch == self.epoch).map(|stored| stored.sequence);
-        if let Some(highest) = highest.filter(|highest| self.sequence <= *highest) {
-            return Ok(Standing::Resent(highest));
-        }
-        match stalls.get(key) {
-            Some(refused)
-                if refused.epoch < self.epoch || refused.epoch == self.epoch && Some(refused.sequence) <= highest =>
-            {
-                stalls.remove(key);
-            }
-            Some(refused) if refused.epoch == self.epoch && self.sequence > refused.sequence => {
-                return Ok(Standing::BehindRefused);
-            }
-            None if stalls.len() >= MAX_STALLS => {
-                return Err(precondition(format_args!(
-                    "{MAX_STALLS} producers on this channel have refused publishes to resend"
-                )));
-            }
-            _ => {}
-        }
-        Ok(Standing::New)
-    }
-
     fn position(&self) -> Producer {
         Producer { epoch: self.epoch, sequence: self.sequence }
     }
@@ -101,11 +83,63 @@ impl<'a> Sequenced<'a> {
 }
 
 impl Engine {
-    pub(super) fn stall(&mut self, channel: ChannelKey, key: Key, refused: Producer) {
-        let channel = &mut self.channels[channel];
-        // Without confirms the client never learns of the refusal, and so never resends.
-        if matches!(channel.mode, Mode::Confirm { .. }) {
-            channel.stalls.insert(key, refused);
+    /// Where a publish stands, given the record under `key` and what its channel was refused.
+    pub(super) fn standing_of(
+        &mut self,
+        publish: Sequenced<'_>,
+        channel: ChannelKey,
+        key: &Key,
+        stored: Option<Producer>,
+    ) -> Result<Standing, Refusal> {
+        let Sequenced { name, epoch, sequence } = publish;
+        if let Some(stored) = stored.filter(|stored| stored.epoch > epoch) {
+            let name = String::from_utf8_lossy(name);
+            return Err(invalid_header(
+                EPOCH,
+                format_args!("{epoch} is fenced off by epoch {} of producer '{name}'", stored.epoch),
+            ));
         }
+        let highest = stored.filter(|stored| stored.epoch == epoch).map(|stored| stored.sequence);
+        if let Some(highest) = highest.filter(|highest| sequence <= *highest) {
+            return Ok(Standing::Resent(highest));
+        }
+        let stalls = &self.channels[channel].stalls;
+        let is_full = || {
+            stalls.refused.len() >= MAX_STALLS || stalls.bytes() > STALLS_FLOOR_BYTES && self.is_pinned_memory_spent()
+        };
+        match stalls.refused.get(key) {
+            Some(refused) if refused.epoch < epoch || refused.epoch == epoch && Some(refused.sequence) <= highest => {
+                self.lift_stall(channel, key);
+            }
+            Some(refused) if refused.epoch == epoch && sequence > refused.sequence => {
+                return Ok(Standing::BehindRefused);
+            }
+            None if is_full() => {
+                let count = stalls.refused.len();
+                return Err(invalid_header(
+                    PRODUCER,
+                    format_args!("{count} producers on this channel have refused publishes to resend"),
+                ));
+            }
+            _ => {}
+        }
+        Ok(Standing::New)
+    }
+
+    pub(super) fn stall(&mut self, channel: ChannelKey, key: Key, refused: Producer) {
+        let (name_bytes, Channel { mode, stalls, .. }) = (key.bytes.len(), &mut self.channels[channel]);
+        // Without confirms the client never learns of the refusal, and so never resends.
+        if matches!(mode, Mode::Confirm { .. }) && stalls.refused.insert(key, refused).is_none() {
+            stalls.name_bytes += name_bytes;
+            self.account_for_ledger(channel);
+        }
+    }
+
+    fn lift_stall(&mut self, channel: ChannelKey, key: &Key) {
+        let stalls = &mut self.channels[channel].stalls;
+        stalls.refused.remove(key);
+        stalls.refused.shrink_to(2 * stalls.refused.len());
+        stalls.name_bytes -= key.bytes.len();
+        self.account_for_ledger(channel);
     }
 }

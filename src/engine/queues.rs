@@ -1,17 +1,16 @@
 //! Declaring, purging and deleting queues.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use dassie_codec::{Field, TableBuf};
 use dassie_storage::catalog::{self, Contents, Entry};
-use dassie_storage::{CommitNumber, Id, Key, Owner};
+use dassie_storage::{CommitNumber, Id, Owner};
 
 use super::agenda::{Alarm, Task, Wait};
 use super::arguments::Arguments;
 use super::bindings::Destination;
 use super::counters::Counters;
 use super::dead_letter::PARKING_QUEUE;
-use super::held_keys::holders_record;
 use super::queue::settings::{Kind, Settings};
 use super::queue::stream::Stream;
 use super::queue::{HELD, Queue};
@@ -227,15 +226,8 @@ impl Engine {
             side.shelf = Owner { id: self.journal.new_id(), ..side.shelf };
             side.waiting = Schedule::new(side.shelf, Task::Queue(key), Default::default());
             side.groups.restart_under(side.shelf);
-            // In order, so that the commit does not depend on a hash seed.
-            let mut unacked = BTreeMap::<_, u64>::new();
-            for name in side.tickets.values().filter_map(|ticket| ticket.deduplication_key.as_deref()) {
-                *unacked.entry(name).or_default() += 1;
-            }
-            for (name, holders) in unacked {
-                self.lookups.set(Key::seen(side.shelf, name), holders_record(holders), &mut self.journal);
-            }
         }
+        self.restore_kept_keys(key);
         self.note_change(key);
         self.list(key);
         Ok(count)

@@ -155,8 +155,9 @@ impl Engine {
                 break;
             }
             self.pace()?;
+            let has_key = !self.lost_key_while_held(key, place.sequence)? && message.holds_key;
             self.queues[key].lane_mut(HELD).settle(place, &mut self.journal);
-            self.enqueue(key, &message, None, Entrance::AfterHold);
+            self.enqueue(key, &message, None, if has_key { Entrance::WithKey } else { Entrance::Forwarded });
         }
         Ok(())
     }

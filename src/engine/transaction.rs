@@ -1,12 +1,10 @@
 //! Transactions. A commit is planned whole, then carried out in one step of the engine, and so lands
 //! in one commit of the store.
 
-use dassie_storage::Key;
-
 use super::agenda::{Halt, Wait};
 use super::channel::Mode;
 use super::io::{Publish, Settle, Verdict};
-use super::ledger::Deliveries;
+use super::ledger::{Deliveries, Source};
 use super::plan::{Plan, Step};
 use super::refusal::{Refusal, precondition};
 use super::{ChannelKey, Engine};
@@ -21,6 +19,10 @@ pub struct Transaction {
     bytes: usize,
 }
 
+fn too_large(what: &str, limit: usize) -> Refusal {
+    precondition(format_args!("{what} larger than {limit} bytes, a quarter of the memory limit"))
+}
+
 impl Engine {
     fn grow_transaction(&mut self, key: ChannelKey, bytes: usize) -> Result<&mut Transaction, Refusal> {
         let (limit, Mode::Transaction(transaction)) = (self.limits.transaction_bytes, &mut self.channels[key].mode)
@@ -30,7 +32,7 @@ impl Engine {
         if self.usage.transactions + bytes > limit {
             let what =
                 if transaction.bytes + bytes > limit { "transaction is" } else { "open transactions are together" };
-            return Err(precondition(format_args!("{what} larger than {limit} bytes, a quarter of the memory limit")));
+            return Err(too_large(what, limit));
         }
         transaction.bytes += bytes;
         self.usage.transactions += bytes;
@@ -84,11 +86,21 @@ impl Engine {
             return Err(precondition("transaction not committed: it settles a delivery that has timed out").into());
         }
         let mut plan = Plan::for_transaction();
-        self.foresee_released_keys(transaction, &mut plan);
-        let (mut planned, mut incomplete) = (Vec::new(), false);
+        let mut incomplete = !transaction.publishes.is_empty() && !self.foresee_released_keys(transaction, &mut plan);
+        let (mut planned, mut bytes) = (Vec::new(), 0);
         for publish in &transaction.publishes {
             let (mut draft, first_step) = (self.draft(key, publish)?, plan.steps.len());
-            match self.plan_publish(key, &mut draft, &mut plan) {
+            let outcome = self.plan_publish(key, &mut draft, &mut plan);
+            // A small publish can make a large commit, by its fan-out or as the decision on a large message.
+            bytes += plan.take_weight(&draft.message());
+            if bytes > self.limits.transaction_bytes {
+                return Err(too_large(
+                    "transaction is, in all the queues that it reaches,",
+                    self.limits.transaction_bytes,
+                )
+                .into());
+            }
+            match outcome {
                 Ok(outcome) if outcome.refused && !incomplete => {
                     let routing_key = String::from_utf8_lossy(draft.original.routing_key);
                     let text =
@@ -121,16 +133,17 @@ impl Engine {
     }
 
     /// Acks count as coming first, so that a message can be replaced by one with its own key.
-    fn foresee_released_keys(&self, transaction: &Transaction, plan: &mut Plan) {
-        let Some(trial) = &mut plan.trial else { return };
+    /// False if some record had to be asked for.
+    fn foresee_released_keys(&mut self, transaction: &Transaction, plan: &mut Plan) -> bool {
+        let mut complete = true;
         for (deliveries, _) in transaction.settlements.iter().filter(|(_, verdict)| *verdict == Verdict::Ack) {
-            let Some(side) = self.queues.get(deliveries.source.queue).and_then(|queue| queue.side.as_ref()) else {
-                continue;
-            };
-            let tickets =
-                deliveries.sequences().filter_map(|sequence| side.tickets.get(&(deliveries.source.lane, sequence)));
-            let names = tickets.filter_map(|ticket| ticket.deduplication_key.as_deref());
-            trial.records.extend(names.map(|name| (Key::seen(side.shelf, name), None)));
+            let Source { queue, lane, .. } = deliveries.source;
+            if self.queues.get(queue).is_some_and(|queue| queue.settings.deduplication.is_some()) {
+                for sequence in deliveries.sequences() {
+                    complete &= self.foresee_release(queue, (lane, sequence), plan).is_ok();
+                }
+            }
         }
+        complete
     }
 }

@@ -3,6 +3,7 @@
 import time
 from contextlib import contextmanager
 from itertools import islice
+from unittest.mock import patch
 
 import pytest
 
@@ -149,6 +150,14 @@ class Client(Channel):
             options["headers"] = headers
         super().publish(key, body, exchange, delivery_mode=delivery_mode, **options)
         self.published += 1
+
+    @contextmanager
+    def in_one_write(self):
+        """What the block sends reaches the broker as one batch."""
+        frames = []
+        with patch.object(self.conn, "write", frames.append):
+            yield
+        self.conn.write(b"".join(frames))
 
     def outcomes(self):
         """'ack' or 'nack' for each publish since the last call."""

@@ -381,3 +381,14 @@ def test_the_exchange_keeps_no_key_for_a_message_that_a_crash_took(client):
     client.crash()
     client.put("", "a", KEY, exchange=exchange, delivery_mode=1)
     client.holds(queue, "a")
+
+
+def test_a_resend_after_a_nack_passes_the_exchange_into_each_queue_once(client):
+    full, roomy = client.queue(room_for(1)), client.queue()
+    exchange = deduplicating_fanout(client, full, roomy)
+    client.put(full, "0")
+    assert client.offer("", "a", KEY, exchange=exchange) == "nack"
+    client.holds(full, "0")
+    client.put_all("", "aa", KEY, exchange=exchange)
+    client.holds(full, "a")
+    client.holds(roomy, "a")

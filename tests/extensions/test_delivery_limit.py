@@ -246,3 +246,13 @@ def test_a_message_over_its_limit_is_not_destroyed_by_a_cycle(client):
     client.give_back(queue)
     client.crash()
     assert bodies(client.drain(queue) + client.drain(PARKED)) == ["a"]
+
+
+def test_a_message_over_its_limit_is_parked_if_a_delayed_route_ends_nowhere(client):
+    exchange = client.delayed_fanout()
+    queue = client.queue({"x-delivery-limit": 0, "x-dead-letter-exchange": exchange})
+    client.put_all(queue, ["rejected", "exhausted"], {"x-delay": 1})
+    client.reject(client.fetch(queue).tag)
+    client.give_back(queue)
+    (parked,) = client.parked(["exhausted"])
+    assert deaths(parked) == [(queue, "delivery_limit", 1)]

@@ -164,3 +164,15 @@ def test_a_later_qos_reaches_running_consumers_of_py_amqp_only(connect, broker, 
     channel.delivery()
     channel.qos(3)
     assert bodies(channel.exactly(len(more))) == more
+
+
+def test_a_policy_turns_a_single_active_consumer_on_and_off(client, kind):
+    queue, path = client.queue(kind), "/api/policies/%2F/one"
+    first, second = client.consumer(queue, 10), client.consumer(queue, 10)
+    definition = {"single-active-consumer": True, "cache-persistence": "disk"}
+    assert client.dassie.http("PUT", path, {"pattern": "", "definition": definition}).status == 201
+    client.put_all(queue, "ab")
+    assert bodies(first.deliveries(2)) == ["a", "b"]
+    assert client.dassie.http("DELETE", path).status == 204
+    client.put_all(queue, "cd")
+    assert sorted(bodies([first.delivery(), second.delivery()])) == ["c", "d"]

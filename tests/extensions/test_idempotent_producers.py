@@ -261,3 +261,18 @@ def test_a_large_body_is_stored_once_in_each_queue(client):
         client.put("", LARGE_BODY, sequenced(1), exchange=exchange, priority=2)
         client.crash_now()
     assert [[m.body for m in client.drain(queue)] for queue in queues] == [[LARGE_BODY]] * 2
+
+
+@pytest.mark.parametrize("delay", [0, 1])
+def test_a_resend_that_a_delayed_exchange_checks_does_not_double_after_a_nack(client, delay):
+    full, roomy = client.queue(room_for(1)), client.queue()
+    exchange = client.fanout(full)
+    client.link(exchange, client.delayed_fanout(roomy))
+    client.put(full, "0")
+    headers = {**sequenced(1), "x-delay": delay}
+    assert client.offer("", "1", headers, exchange=exchange) == "nack"
+    client.holds(full, "0")
+    client.put("", "1", headers, exchange=exchange)
+    client.holds(full, "1")
+    client.holds(roomy, "1")
+    client.stays_empty(roomy)

@@ -15,6 +15,7 @@ from extensions.client import (
     milliseconds_since,
     numbers,
     prepared,
+    refused_naming,
     room_for,
     sequenced,
 )
@@ -299,3 +300,11 @@ def test_a_delay_starts_at_the_commit(client, queue, checks):
     client.stays_empty(queue)
     client.crash(down_for=HOUR)
     assert client.holds(queue, "a")[0].headers == {"x-delay": HOUR}
+
+
+def test_a_wrong_delay_is_refused_at_the_prepare(client):
+    queue, other = client.queue(), client.another()
+    exchange = client.delayed_fanout(queue)
+    with refused_naming(other, "x-delay"):
+        other.publish("", "a", exchange, {**prepared("id", queue), "x-delay": "soon"})
+    assert client.decide("commit", "id") == "nack"

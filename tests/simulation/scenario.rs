@@ -76,7 +76,7 @@ pub enum Route {
     Fanout,
     /// A delayed fanout.
     Delayed,
-    /// A deduplicating exchange, bound to the queues that refuse nothing.
+    /// A deduplicating fanout.
     Deduplicated,
 }
 
@@ -260,8 +260,7 @@ impl Scenario {
     pub fn targets(&self, route: Route) -> impl Iterator<Item = usize> {
         (0..self.queues.len()).filter(move |queue| match route {
             Route::To(only) => *queue == only,
-            Route::Fanout | Route::Delayed => true,
-            Route::Deduplicated => !self.queues[*queue].may_refuse(),
+            Route::Fanout | Route::Delayed | Route::Deduplicated => true,
         })
     }
 
@@ -287,9 +286,8 @@ impl Scenario {
             return vec![wire::declare_queue(&name, true, arguments)];
         };
         let queue = &self.queues[index];
-        let exchanges = &EXCHANGES[..if queue.may_refuse() { 2 } else { 3 }];
         let declaration = wire::declare_queue(&name, queue.kind != Kind::Transient, queue.arguments(index));
-        std::iter::once(declaration).chain(exchanges.iter().map(|exchange| wire::bind(&name, exchange))).collect()
+        std::iter::once(declaration).chain(EXCHANGES.iter().map(|exchange| wire::bind(&name, exchange))).collect()
     }
 
     pub fn declare_all(&self) -> Vec<Command> {

@@ -3,7 +3,8 @@
 //! Every run has an index entry under the time of its last message. The index finds a time, and
 //! tells retention what to drop without reading any run.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
+use std::ops::Range;
 use std::sync::Arc;
 
 use dassie_storage::catalog::{self, Entry};
@@ -33,6 +34,36 @@ pub enum Position {
     },
 }
 
+/// A set of offsets, 64 to an entry. So it is no larger than the channel's ledger, which has a budget.
+#[derive(Default)]
+pub struct Offsets {
+    words: BTreeMap<u64, u64>,
+    len: u64,
+}
+
+impl Offsets {
+    /// None of them may be in the set already.
+    pub fn extend(&mut self, offsets: Range<u64>) {
+        for offset in offsets {
+            *self.words.entry(offset / 64).or_default() |= 1 << (offset % 64);
+            self.len += 1;
+        }
+    }
+
+    fn remove(&mut self, offset: u64) {
+        let btree_map::Entry::Occupied(mut word) = self.words.entry(offset / 64) else { return };
+        self.len -= word.get() >> (offset % 64) & 1;
+        *word.get_mut() &= !(1 << (offset % 64));
+        if *word.get() == 0 {
+            word.remove();
+        }
+    }
+
+    fn first(&self) -> Option<u64> {
+        self.words.first_key_value().map(|(index, word)| index * 64 + u64::from(word.trailing_zeros()))
+    }
+}
+
 pub struct Reader {
     pub position: Position,
     pub not_before: UnixMillis,
@@ -40,7 +71,7 @@ pub struct Reader {
     pub filter: Option<BTreeSet<Option<Vec<u8>>>>,
     /// The tag under which its offset is stored.
     pub tracked_as: Option<Arc<str>>,
-    pub unacked: BTreeSet<u64>,
+    pub unacked: Offsets,
     /// The lowest offset that it gave back. The stored offset never passes it.
     returned: Option<u64>,
     pages: VecDeque<Run>,
@@ -55,7 +86,7 @@ impl Reader {
             not_before: UnixMillis(0),
             filter: None,
             tracked_as: None,
-            unacked: BTreeSet::new(),
+            unacked: Offsets::default(),
             returned: None,
             pages: VecDeque::new(),
             reading: None,
@@ -114,7 +145,7 @@ impl Stream {
     }
 
     pub fn unacked(&self) -> u64 {
-        self.readers.values().map(|reader| reader.unacked.len() as u64).sum()
+        self.readers.values().map(|reader| reader.unacked.len).sum()
     }
 
     pub fn append(&mut self, message: &Message<'_>, journal: &mut Journal) -> CommitNumber {
@@ -169,7 +200,7 @@ impl Stream {
     }
 
     fn forget_if_done(&mut self, key: ConsumerKey) {
-        if self.readers.get(&key).is_some_and(|reader| reader.ended && reader.unacked.is_empty()) {
+        if self.readers.get(&key).is_some_and(|reader| reader.ended && reader.unacked.len == 0) {
             self.readers.remove(&key);
         }
     }
@@ -232,7 +263,7 @@ impl Stream {
     pub fn settle(&mut self, key: ConsumerKey, offsets: impl Iterator<Item = u64>, done: bool, journal: &mut Journal) {
         let Some(reader) = self.readers.get_mut(&key) else { return };
         for offset in offsets {
-            reader.unacked.remove(&offset);
+            reader.unacked.remove(offset);
             if !done {
                 reader.returned = Some(reader.returned.map_or(offset, |lowest| lowest.min(offset)));
             }
@@ -245,7 +276,7 @@ impl Stream {
     pub fn track(&mut self, key: ConsumerKey, journal: &mut Journal) {
         let Some(reader) = self.readers.get(&key) else { return };
         let (Some(tag), Position::At(next)) = (&reader.tracked_as, reader.position) else { return };
-        let offset = reader.unacked.first().copied().into_iter().chain(reader.returned).fold(next, u64::min);
+        let offset = reader.unacked.first().into_iter().chain(reader.returned).fold(next, u64::min);
         if self.offsets.get(tag).is_none_or(|stored| *stored < offset) {
             self.offsets.insert(tag.clone(), offset);
             self.changed_offsets.insert(tag.clone());

@@ -167,7 +167,7 @@ impl Model {
             return;
         }
         let group = message.group.filter(|_| queue.grouped);
-        // A purge forgets the keys of messages that are held for want of room.
+        // After a purge, a message that is held for want of room has no key until it enters.
         let holds_keys = queue.keys == Some(Keys::WhileQueued) && !(queue.purged && queue.may_refuse());
         let twin = message.twin.filter(|_| holds_keys && stage == 0);
         let in_group = group.and_then(|group| state.groups.insert(group, (id, stage)));

@@ -1,0 +1,238 @@
+//! What each exchange and queue on a message's way makes of it: a delay, a duplicate, a refusal or a copy.
+
+use bytes::Bytes;
+use dassie_codec::Properties;
+use dassie_storage::record::{self, Seen};
+use dassie_storage::{Key, Message, Owner, UnixMillis};
+
+use super::{Origin, Outcome, Plan, Step};
+use crate::engine::agenda::{Halt, Wait};
+use crate::engine::arguments::identity_header;
+use crate::engine::death::is_cycle;
+use crate::engine::deduplication::Deduplication;
+use crate::engine::delayed::delay_header;
+use crate::engine::producer::{Sequenced, Standing};
+use crate::engine::queue::lane::Tally;
+use crate::engine::queue::settings::Overflow;
+use crate::engine::refusal::Refusal;
+use crate::engine::{ChannelKey, Engine, ExchangeKey, QueueKey};
+
+/// A fault in a header is the publisher's to hear of. Later on, the header counts as absent.
+fn tolerate<T>(origin: Origin<'_>, header: Result<Option<T>, Refusal>) -> Result<Option<T>, Refusal> {
+    if matches!(origin, Origin::Client { .. }) { header } else { Ok(header.ok().flatten()) }
+}
+
+impl Engine {
+    /// For a delayed or deduplicating exchange. True if the message goes on through it now.
+    pub(super) fn plan_exchange(
+        &mut self,
+        key: ExchangeKey,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+        sequence_checked: &mut bool,
+        plan: &mut Plan,
+        outcome: &mut Outcome,
+    ) -> Result<bool, Refusal> {
+        let (owner, properties) = (self.exchanges[key].owner(), Properties::trusted(message.properties));
+        if self.exchanges[key].delayed.is_some() && !matches!(origin, Origin::Due) {
+            let delay = tolerate(origin, delay_header(properties.headers()))?;
+            if let (Origin::Client { channel, producer: Some(producer) }, false) = (origin, *sequence_checked) {
+                *sequence_checked = true;
+                let Some(standing) = self.plan_sequence(owner, channel, producer, plan, outcome)? else {
+                    return Ok(false);
+                };
+                if self.ends_here(standing, None, owner, producer, plan, outcome) {
+                    return Ok(false);
+                }
+                plan.if_accepted.push(producer.record(owner, self.now));
+                plan.if_refused.push(producer.stall(owner, channel));
+            }
+            if let Some(millis) = delay {
+                plan.if_remembered.push(Step::Delay(key, millis));
+                outcome.routed = true;
+                return Ok(false);
+            }
+        }
+        let Some(keys) = self.exchanges[key].deduplication.as_ref().filter(|_| !message.dead_letter) else {
+            return Ok(true);
+        };
+        let Some((name, seen)) = self.key_record(keys, owner, message, origin)? else { return Ok(true) };
+        if self.is_seen(&name, plan, outcome) {
+            plan.steps.push(Step::Duplicate(None));
+            outcome.routed = true;
+            return Ok(false);
+        }
+        plan.if_accepted.push((name, seen));
+        plan.steps.extend(owner.durable.then_some(Step::Persist));
+        Ok(true)
+    }
+
+    /// The record that would remember the message's key, if it has one.
+    fn key_record(
+        &self,
+        keys: &Deduplication,
+        owner: Owner,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+    ) -> Result<Option<(Key, Bytes)>, Refusal> {
+        let name = tolerate(origin, keys.key(Properties::trusted(message.properties)))?;
+        let until = keys.window_millis.map_or(UnixMillis::NEVER, |window| self.now.after(window + 1));
+        Ok(name.map(|name| (Key::seen(owner, &name), record::encode_until(until, &Seen))))
+    }
+
+    fn is_seen(&mut self, key: &Key, plan: &Plan, outcome: &mut Outcome) -> bool {
+        let value = self.look_up(key, plan);
+        outcome.incomplete |= value.is_err();
+        value.ok().flatten().and_then(|value| record::deadline(&value)).is_some_and(|until| until > self.now)
+    }
+
+    /// `None` if the producer's record is yet to be read.
+    fn plan_sequence(
+        &mut self,
+        owner: Owner,
+        channel: ChannelKey,
+        producer: Sequenced<'_>,
+        plan: &Plan,
+        outcome: &mut Outcome,
+    ) -> Result<Option<Standing>, Refusal> {
+        let key = Key::producer(owner, producer.name);
+        let Ok(value) = self.look_up(&key, plan) else {
+            outcome.incomplete = true;
+            return Ok(None);
+        };
+        let stored = value.and_then(|value| record::decode_live(&value, self.now));
+        self.standing_of(producer, channel, &key, stored).map(Some)
+    }
+
+    /// Plans the end of a publish that is a resend, or is behind a refused one.
+    fn ends_here(
+        &self,
+        standing: Standing,
+        queue: Option<QueueKey>,
+        owner: Owner,
+        producer: Sequenced<'_>,
+        plan: &mut Plan,
+        outcome: &mut Outcome,
+    ) -> bool {
+        match standing {
+            Standing::New => return false,
+            Standing::BehindRefused => outcome.refused = true,
+            // Written again as it is, since a producer that resends is not idle.
+            Standing::Resent(sequence) => {
+                let (key, value) = Sequenced { sequence, ..producer }.record(owner, self.now);
+                plan.record(key, value);
+                plan.steps.push(Step::Duplicate(queue));
+            }
+        }
+        outcome.routed = true;
+        true
+    }
+
+    #[inline]
+    pub(super) fn plan_queue(
+        &mut self,
+        key: QueueKey,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+        sequence_checked: bool,
+        plan: &mut Plan,
+        outcome: &mut Outcome,
+    ) -> Result<(), Halt> {
+        let queue = &self.queues[key];
+        if message.dead_letter && is_cycle(Properties::trusted(message.properties).headers(), &queue.name) {
+            return Ok(());
+        }
+        outcome.routed = true;
+        let (owner, properties) = (queue.as_owner(), Properties::trusted(message.properties));
+        let (mut producer, mut is_client) = (None, false);
+        if let Origin::Client { channel, producer: sequenced } = origin {
+            (producer, is_client) =
+                (sequenced.filter(|_| !sequence_checked).map(|sequenced| (channel, sequenced)), true);
+            if let Some(header) = &queue.settings.group_header {
+                identity_header(properties.headers(), header)?;
+            }
+        }
+        let mut new_key = None;
+        let mut is_duplicate = false;
+        if queue.settings.deduplication.is_some() && !message.dead_letter {
+            if queue.awaits_key_notes() {
+                return Err(Wait::Queue(key).into());
+            }
+            new_key = self.queue_key_record(key, message, origin)?;
+            is_duplicate = new_key.as_ref().is_some_and(|(name, _, _)| self.is_seen(name, plan, outcome));
+            // The key's holder may be on its way out, rejected or overflowed.
+            if is_duplicate && matches!(new_key, Some((_, _, false))) {
+                self.await_settled(key)?;
+            }
+        }
+        if let Some((channel, producer)) = producer {
+            self.queues[key].has_records = true;
+            let Some(standing) = self.plan_sequence(owner, channel, producer, plan, outcome)? else { return Ok(()) };
+            if self.ends_here(standing, Some(key), owner, producer, plan, outcome) {
+                return Ok(());
+            }
+        }
+        if outcome.incomplete {
+            return Ok(());
+        }
+        if is_duplicate {
+            plan.steps.push(Step::Duplicate(Some(key)));
+        } else if is_client && !self.has_room(key, message, plan)? {
+            outcome.refused = true;
+            plan.steps.extend(
+                (self.queues[key].settings.overflow == Overflow::RejectPublishDlx).then_some(Step::Overflow(key)),
+            );
+            plan.steps.extend(producer.map(|(channel, producer)| producer.stall(owner, channel)));
+            return Ok(());
+        } else {
+            plan.steps.push(if is_client { Step::Enqueue(key) } else { Step::EnqueueOrHold(key) });
+            match new_key {
+                Some((name, seen, true)) => plan.record(name, seen),
+                // A key that lives as long as its message is written as the message enters.
+                Some((name, seen, false)) => plan.foresee(&name, &seen),
+                None => {}
+            }
+        }
+        if let Some((_, producer)) = producer {
+            let (name, value) = producer.record(owner, self.now);
+            plan.record(name, value);
+        }
+        Ok(())
+    }
+
+    /// As [`Self::key_record`], and whether the key outlives its message.
+    fn queue_key_record(
+        &mut self,
+        key: QueueKey,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+    ) -> Result<Option<(Key, Bytes, bool)>, Refusal> {
+        let queue = &mut self.queues[key];
+        let outlives = queue.settings.deduplication.as_ref().is_some_and(|keys| keys.window_millis.is_some());
+        queue.has_records |= outlives;
+        let owner = if outlives { queue.as_owner() } else { queue.side_mut(&mut self.journal).shelf };
+        let Some(keys) = &self.queues[key].settings.deduplication else { return Ok(None) };
+        Ok(self.key_record(keys, owner, message, origin)?.map(|(name, seen)| (name, seen, outlives)))
+    }
+
+    /// Waits where it matters that consumers first take what they have credit for: before a refusal,
+    /// and before a message overtakes others.
+    #[inline]
+    fn has_room(&self, key: QueueKey, message: &Message<'_>, plan: &mut Plan) -> Result<bool, Wait> {
+        let queue = &self.queues[key];
+        let mut more = Tally::default();
+        let tally = match &mut plan.trial {
+            Some(trial) if queue.settings.has_length_limit() => trial.added.entry(key).or_default(),
+            _ => &mut more,
+        };
+        tally.add(message.body.size() as u64);
+        let refuses = queue.refuses(*tally);
+        if queue.unserved && !queue.line.is_empty() && plan.trial.is_none() {
+            let number = queue.settings.lane_for(Properties::trusted(message.properties));
+            if refuses || number > 0 && queue.lanes.iter().any(|lane| lane.id.number < number && lane.ready.count > 0) {
+                return Err(Wait::Turn);
+            }
+        }
+        Ok(!refuses)
+    }
+}

@@ -1,0 +1,259 @@
+//! Routing a message, in two halves: a plan that looks everything up and changes nothing, and
+//! carrying that plan out, which cannot fail.
+//!
+//! So a message that must wait for a lookup is simply planned again, and a transaction is many plans
+//! made before any is carried out.
+
+mod carry_out;
+mod checks;
+
+use bytes::Bytes;
+use dassie_codec::{Properties, Table};
+use dassie_storage::{Key, Message, UnixMillis, record};
+use foldhash::HashMap;
+
+use super::agenda::{Halt, Wait};
+use super::bindings::Destination;
+use super::exchange::Role;
+use super::producer::Sequenced;
+use super::queue::lane::Tally;
+use super::{ChannelKey, ConsumerKey, Engine, ExchangeKey, QueueKey, VhostKey};
+
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Client {
+        channel: ChannelKey,
+        producer: Option<Sequenced<'a>>,
+    },
+    /// A prepared message that has been committed.
+    Committed,
+    /// A delayed message whose time has come.
+    Due,
+    DeadLetter,
+}
+
+impl Origin<'_> {
+    fn is_sequenced(self) -> bool {
+        matches!(self, Self::Client { producer: Some(_), .. })
+    }
+}
+
+pub enum Step {
+    Enqueue(QueueKey),
+    EnqueueOrHold(QueueKey),
+    /// The queue refuses it, and dead-letters it.
+    Overflow(QueueKey),
+    Duplicate(Option<QueueKey>),
+    /// An exchange remembers the message's key, which must not outlive the message in a crash.
+    Persist,
+    Delay(ExchangeKey, u64),
+    Reply(ConsumerKey),
+    Record(Box<(Key, Bytes)>),
+    /// The producer's higher sequences are to be refused on this channel.
+    Stall(ChannelKey, Box<(Key, record::Producer)>),
+    CheckBack(VhostKey, UnixMillis, Bytes),
+}
+
+/// What the earlier plans of a transaction would change.
+#[derive(Default)]
+pub struct Trial {
+    pub records: HashMap<Key, Option<Bytes>>,
+    added: HashMap<QueueKey, Tally>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outcome {
+    /// It reached something, if only as a duplicate.
+    pub routed: bool,
+    pub refused: bool,
+    /// Some record had to be asked for, so the plan is void.
+    incomplete: bool,
+}
+
+impl Outcome {
+    pub const ACCEPTED: Self = Self { routed: true, refused: false, incomplete: false };
+    pub const REFUSED: Self = Self { routed: true, refused: true, incomplete: false };
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub trial: Option<Box<Trial>>,
+    /// Each with whether the producer's sequence was checked on the way there.
+    exchanges: Vec<(ExchangeKey, bool)>,
+    queues: Vec<(QueueKey, bool)>,
+    found: Vec<Destination>,
+    /// What exchanges remember only if the message is accepted.
+    if_accepted: Vec<(Key, Bytes)>,
+    if_refused: Vec<Step>,
+    /// Copies whose resend only an exchange would know. They are stored only if it remembers the message.
+    if_remembered: Vec<Step>,
+}
+
+impl Plan {
+    pub fn for_transaction() -> Self {
+        Self { trial: Some(Box::default()), ..Self::default() }
+    }
+
+    fn foresee(&mut self, key: &Key, value: &Bytes) {
+        if let Some(trial) = &mut self.trial {
+            trial.records.insert(key.clone(), Some(value.clone()));
+        }
+    }
+
+    pub fn record(&mut self, key: Key, value: Bytes) {
+        self.foresee(&key, &value);
+        self.steps.push(Step::Record(Box::new((key, value))));
+    }
+}
+
+/// The keys in a `CC` or `BCC` array. What is not a possible routing key is passed over.
+pub fn listed_keys<'a>(array: Option<dassie_codec::Array<'a>>) -> impl Iterator<Item = &'a [u8]> {
+    array.into_iter().flat_map(|array| array.iter()).filter_map(|key| key.as_bytes()).filter(|key| key.len() <= 255)
+}
+
+pub fn copy_keys(headers: Table<'_>) -> impl Iterator<Item = &[u8]> {
+    listed_keys(headers.get("CC").and_then(|keys| keys.as_array()))
+}
+
+impl Engine {
+    /// Plans and carries out the routing of a message that the broker itself sends on.
+    pub(super) fn forward(
+        &mut self,
+        exchange: ExchangeKey,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+    ) -> Result<bool, Wait> {
+        self.with_plan(|engine, plan| match engine.plan_route(exchange, message, origin, plan) {
+            Ok(outcome) => {
+                engine.carry_out_plan(plan, 0..plan.steps.len(), message);
+                Ok(outcome.routed)
+            }
+            Err(Halt::Wait(wait)) => Err(wait),
+            Err(Halt::Refused(_)) => Ok(false),
+        })
+    }
+
+    #[inline]
+    pub(super) fn with_plan<T>(&mut self, work: impl FnOnce(&mut Self, &mut Plan) -> T) -> T {
+        let mut plan = self.spare_plan.take().unwrap_or_default();
+        let result = work(self, &mut plan);
+        plan.steps.clear();
+        self.spare_plan = Some(plan);
+        result
+    }
+
+    /// A record as it would be after the plans so far.
+    pub(super) fn look_up(&mut self, key: &Key, plan: &Plan) -> Result<Option<Bytes>, Wait> {
+        match plan.trial.as_ref().and_then(|trial| trial.records.get(key)) {
+            Some(value) => Ok(value.clone()),
+            None => self.lookups.get(key, &mut self.journal),
+        }
+    }
+
+    #[inline]
+    pub(super) fn plan_route(
+        &mut self,
+        start: ExchangeKey,
+        message: &Message<'_>,
+        origin: Origin<'_>,
+        plan: &mut Plan,
+    ) -> Result<Outcome, Halt> {
+        let mut outcome = Outcome::default();
+        plan.exchanges.clear();
+        plan.queues.clear();
+        plan.if_accepted.clear();
+        plan.if_refused.clear();
+        plan.if_remembered.clear();
+        self.routes_made += 1;
+        self.reach_exchange(start, false, plan);
+        let mut next = 0;
+        while let Some(&(exchange, mut sequence_checked)) = plan.exchanges.get(next) {
+            next += 1;
+            let stateless =
+                self.exchanges[exchange].delayed.is_none() && self.exchanges[exchange].deduplication.is_none();
+            if stateless || self.plan_exchange(exchange, message, origin, &mut sequence_checked, plan, &mut outcome)? {
+                outcome.routed |= self.follow_bindings(exchange, message, sequence_checked, plan);
+            }
+        }
+        if plan.queues.len() > 1 {
+            plan.queues.sort_unstable();
+            plan.queues.dedup_by_key(|(queue, _)| *queue);
+        }
+        for index in 0..plan.queues.len() {
+            let (queue, sequence_checked) = plan.queues[index];
+            let first_step = plan.steps.len();
+            self.plan_queue(queue, message, origin, sequence_checked, plan, &mut outcome)?;
+            if !plan.if_accepted.is_empty() && (sequence_checked || !origin.is_sequenced()) {
+                let is_copy = |step: &mut Step| !matches!(step, Step::Overflow(_));
+                plan.if_remembered.extend(plan.steps.extract_if(first_step.., is_copy));
+            }
+        }
+        if outcome.incomplete {
+            return Err(Wait::Lookup.into());
+        }
+        if outcome.refused {
+            plan.steps.append(&mut plan.if_refused);
+        }
+        if !plan.if_remembered.is_empty() && (!outcome.refused || plan.if_accepted.is_empty()) {
+            plan.steps.append(&mut plan.if_remembered);
+        }
+        while let Some((key, value)) = plan.if_accepted.pop().filter(|_| outcome.routed && !outcome.refused) {
+            plan.record(key, value);
+        }
+        Ok(outcome)
+    }
+
+    #[inline]
+    fn reach_exchange(&mut self, key: ExchangeKey, sequence_checked: bool, plan: &mut Plan) {
+        if std::mem::replace(&mut self.exchanges[key].visited_by, self.routes_made) != self.routes_made {
+            plan.exchanges.push((key, sequence_checked));
+        }
+    }
+
+    /// True if the message is a direct reply.
+    #[inline]
+    fn follow_bindings(
+        &mut self,
+        key: ExchangeKey,
+        message: &Message<'_>,
+        sequence_checked: bool,
+        plan: &mut Plan,
+    ) -> bool {
+        let (exchange, properties) = (&self.exchanges[key], Properties::trusted(message.properties));
+        let vhost = &self.vhosts[exchange.vhost];
+        let mut replied = false;
+        let mut follow = |routing_key: &[u8]| match exchange.role {
+            Role::Default => match vhost.queue(routing_key) {
+                Some(queue) => plan.found.push(Destination::Queue(queue)),
+                None if replied => {}
+                None => {
+                    let requester = vhost.reply_addresses.get(routing_key);
+                    plan.steps.extend(requester.map(|consumer| Step::Reply(*consumer)));
+                    replied = requester.is_some();
+                }
+            },
+            Role::Bindings => exchange.router.route(routing_key, properties, &mut plan.found),
+            Role::Decide => {}
+        };
+        follow(message.routing_key);
+        if !properties.headers().is_empty() {
+            copy_keys(properties.headers()).for_each(&mut follow);
+        }
+        if !message.blind_keys.is_empty() {
+            listed_keys(Table::trusted(message.blind_keys).get("").and_then(|keys| keys.as_array())).for_each(follow);
+        }
+        if plan.found.is_empty() {
+            plan.found.extend(
+                exchange.alternate.as_ref().and_then(|name| vhost.exchange(name.as_bytes())).map(Destination::Exchange),
+            );
+        }
+        while let Some(destination) = plan.found.pop() {
+            match destination {
+                Destination::Queue(queue) => plan.queues.push((queue, sequence_checked)),
+                Destination::Exchange(exchange) => self.reach_exchange(exchange, sequence_checked, plan),
+            }
+        }
+        replied
+    }
+}
