@@ -123,7 +123,7 @@ impl Engine {
             vhost: vhost.name.clone(),
             permission: vhost.settings.permissions.get(user).cloned(),
             topics: topics.collect(),
-            unrestricted: self.users.is_empty() && self.parameters.is_empty(),
+            unrestricted: self.is_new(),
             may_impersonate: self.users.get(user).is_some_and(|user| user.tags.iter().any(|tag| tag == "impersonator")),
         })
     }

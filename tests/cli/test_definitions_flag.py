@@ -39,6 +39,18 @@ def test_a_file_with_users_gets_no_guest(start_with):
         broker.connect()
 
 
+def test_a_file_with_parameters_and_no_users_locks_nobody_out(start_with):
+    broker = start_with({"global_parameters": [{"name": "cluster_name", "value": "shop"}]})
+    assert broker.http("GET", "/api/cluster-name").json() == {"name": "shop"}
+
+
+def test_guest_does_not_appear_when_the_last_imported_user_is_deleted(start_with):
+    broker = start_with({"users": [{"name": "ann", "password": "ann", "tags": "administrator"}]})
+    assert broker.http("DELETE", "/api/users/ann", auth=("ann", "ann")).status == 204
+    broker.flags = []
+    assert broker.restart().http("GET", "/api/whoami").status == 401
+
+
 def test_a_bad_entry_stops_start_up_and_is_named(start_with):
     with pytest.raises(StartFailed, match="cannot import .*definitions.json: .*nowhere"):
         start_with({"queues": [{**QUEUE, "vhost": "nowhere"}]})

@@ -75,6 +75,7 @@ impl Engine {
         match change {
             Change::Vhost(name, change) => Ok(self.change_vhost(name, change)),
             Change::User(name, user) => {
+                self.mark_as_set_up();
                 let User { max_connections, max_channels, .. } = self.users.get(name).cloned().unwrap_or_default();
                 Ok(!self.set_user(name, Some(User { max_connections, max_channels, ..*user.clone() })))
             }

@@ -14,13 +14,20 @@ impl Engine {
     }
 
     pub fn is_new(&self) -> bool {
-        self.users.is_empty() && self.parameters.is_empty()
+        self.users.is_empty() && !self.parameters.contains_key(CLUSTER_ID)
+    }
+
+    /// Goes with the first user, however they are made.
+    pub(super) fn mark_as_set_up(&mut self) {
+        if !self.parameters.contains_key(CLUSTER_ID) {
+            let id = self.unique_name("dassie-cluster-id-");
+            self.set_parameter(CLUSTER_ID, Some(id.into()));
+        }
     }
 
     /// `vhost` takes the place of `/`.
     pub fn bootstrap(&mut self, name: &str, user: User, vhost: &str) {
-        let id = self.unique_name("dassie-cluster-id-");
-        self.set_parameter(CLUSTER_ID, Some(id.into()));
+        self.mark_as_set_up();
         let key = self.vhost_called(vhost).unwrap_or_else(|_| self.create_vhost(vhost));
         if let Some(unused) =
             self.vhost_called("/").ok().filter(|root| *root != key && self.vhosts[*root].queues.is_empty())
