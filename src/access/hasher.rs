@@ -13,6 +13,8 @@ use super::password::{Algorithm, Hash, HashError};
 
 /// When this many users are remembered, all are forgotten.
 const MAX_REMEMBERED: usize = 10_000;
+/// About a quarter of a core that others want too.
+const NICENESS: i32 = 5;
 
 type Work = Box<dyn FnOnce() + Send>;
 
@@ -32,7 +34,14 @@ impl Hasher {
     pub fn start() -> Self {
         let (work, queue) = mpsc::channel::<Work>();
         let thread = thread::Builder::new().name("dassie-hash".to_owned());
-        if let Err(error) = thread.spawn(|| queue.into_iter().for_each(|work| work())) {
+        let serve = || {
+            // A flood of logins must not take a core from messages. Only on Linux is this one thread's own.
+            if cfg!(target_os = "linux") {
+                let _ = rustix::process::nice(NICENESS);
+            }
+            queue.into_iter().for_each(|work| work());
+        };
+        if let Err(error) = thread.spawn(serve) {
             tracing::error!("cannot start a thread, so Argon2id passwords will be refused: {error}");
         }
         Self { work, users: Mutex::default() }

@@ -16,7 +16,7 @@ use super::error::{Error, Result};
 use super::fields::Fields;
 
 /// The limit of every route but `publish` and `definitions`.
-const SMALL_BYTES: usize = 256 << 10;
+pub const SMALL_BYTES: usize = 256 << 10;
 const MAX_LARGE_BYTES: usize = 256 << 20;
 /// For a request's body to arrive, and for a client to take each piece of a reply.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -5,11 +5,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
+use axum::middleware::Next;
+use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::api::Api;
 use super::error::{Error, Result};
@@ -113,6 +115,24 @@ fn credentials(parts: &Parts) -> Option<Credentials> {
     let colon = decoded.iter().position(|byte| *byte == b':').filter(|length| *length <= 255)?;
     let user = str::from_utf8(&decoded[..colon]).ok()?.to_owned();
     Some(Credentials { user, password: decoded[colon + 1..].to_vec() })
+}
+
+/// Logs who changed what. Bodies hold passwords, and are left out. So are `publish` and `get`, which are traffic.
+pub async fn log_change(request: Request, next: Next) -> Response {
+    let segments: Vec<_> = request.uri().path().split('/').collect();
+    let is_traffic = matches!(segments[..], [_, _, "exchanges", _, _, "publish"] | [_, _, "queues", _, _, "get"]);
+    if request.method().is_safe() || is_traffic {
+        return next.run(request).await;
+    }
+    let (parts, body) = request.into_parts();
+    let user = credentials(&parts).map(|credentials| credentials.user);
+    let (who, what) =
+        (user.zip(parts.extensions.get::<Client>().copied()), format!("{} {}", parts.method, parts.uri.path()));
+    let response = next.run(Request::from_parts(parts, body)).await;
+    if let Some((user, client)) = who.filter(|_| response.status().is_success()) {
+        info!(peer = %client.address, user, "{what}");
+    }
+    response
 }
 
 async fn tagged(parts: &mut Parts, api: &Api, tag: Tag) -> Result<Caller> {

@@ -75,7 +75,9 @@ impl<S: Sync> FromRequestParts<S> for Listing {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        Self::parse(&Parameters::from_request_parts(parts, state).await?.0)
+        let Parameters(query) = Parameters::from_request_parts(parts, state).await?;
+        // A short regular expression can take a long time to compile.
+        if query.get("name").is_some() { off_runtime(move || Self::parse(&query)).await? } else { Self::parse(&query) }
     }
 }
 

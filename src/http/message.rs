@@ -5,10 +5,13 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use dassie_codec::Properties;
 use dassie_storage::Body;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::body::SMALL_BYTES;
 use super::error::{Error, Result};
-use super::fields::Fields;
+use super::fields::{Fields, without_mark};
 use super::tables::{bytes_to_json, table_to_json};
 use crate::engine::io::{Content, Publish};
 
@@ -74,6 +77,44 @@ fn properties_from_json(given: &Fields) -> Result<Vec<u8>> {
     }
     encoded[..2].copy_from_slice(&flags.to_be_bytes());
     Ok(encoded)
+}
+
+/// The keys of a `publish` request, still as text.
+#[derive(Deserialize)]
+struct Unparsed<'a> {
+    #[serde(borrow)]
+    routing_key: Option<&'a RawValue>,
+    #[serde(borrow)]
+    properties: Option<&'a RawValue>,
+    #[serde(borrow)]
+    payload_encoding: Option<&'a RawValue>,
+    #[serde(borrow)]
+    payload: Option<&'a RawValue>,
+}
+
+/// Only a string may be large: a tree of small values takes many times the memory of its text.
+pub fn parse_publish(text: &[u8]) -> Result<Fields> {
+    if text.len() <= SMALL_BYTES {
+        return Fields::parse(text);
+    }
+    let not_json = |cause| Error::bad_request(format_args!("the body is not a JSON object: {cause}"));
+    let Unparsed { routing_key, properties, payload_encoding, payload } =
+        serde_json::from_slice(without_mark(text)).map_err(not_json)?;
+    let keys = [
+        ("routing_key", routing_key),
+        ("properties", properties),
+        ("payload_encoding", payload_encoding),
+        ("payload", payload),
+    ];
+    keys.into_iter().filter_map(|(key, value)| Some((key, value?.get()))).try_fold(
+        Fields::default(),
+        |request, (key, value)| {
+            if value.len() > SMALL_BYTES && !value.starts_with('"') {
+                return Err(Error::bad_request(format_args!("'{key}' is larger than {SMALL_BYTES} bytes")));
+            }
+            Ok(request.with(key, serde_json::from_str::<Value>(value).map_err(not_json)?))
+        },
+    )
 }
 
 /// A mandatory publish, from the body of the `publish` route.

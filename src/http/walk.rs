@@ -28,6 +28,8 @@ impl<K: Send + 'static, T: Send + 'static, F: FnMut(&Engine, K) -> Option<T> + S
             }
             (found, Some((keys, look)))
         };
+        // This task and the engine's would otherwise hand the thread to each other, and no socket be read meanwhile.
+        tokio::task::yield_now().await;
         let found;
         (found, self.rest) = self.node.peek(slice).await?;
         Ok(Some(found))

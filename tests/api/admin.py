@@ -24,6 +24,16 @@ def sample(name):
     return json.loads((SAMPLES / name).read_bytes())
 
 
+def sections(definitions):
+    """Its lists, in no order, without the one parameter that tells brokers apart."""
+
+    def texts(entries):
+        kept = (entry for entry in entries if entry.get("name") != "internal_cluster_id")
+        return sorted(json.dumps(entry, sort_keys=True) for entry in kept)
+
+    return {key: texts(each) for key, each in definitions.items() if isinstance(each, list)}
+
+
 def escape(name):
     return quote(name, safe="")
 
@@ -42,7 +52,9 @@ class Admin:
         login = base64.b64encode(":".join(self.auth).encode()).decode()
         connection = http.client.HTTPConnection("127.0.0.1", self.dassie.http_port, timeout=10)
         try:
-            connection.request(method, f"/api/{path}", body, {"Authorization": f"Basic {login}", **headers})
+            connection.request(
+                method, f"/api/{path}", body, {"Authorization": f"Basic {login}", **headers}
+            )
             reply = connection.getresponse()
             return reply.status, reply.headers
         finally:

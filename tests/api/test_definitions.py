@@ -7,19 +7,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from api.admin import PASSWORDS, SAMPLES, Admin, sample
+from api.admin import PASSWORDS, SAMPLES, Admin, sample, sections
 from extensions.client import Client, numbers
 
 from support.harness import eventually
-
-
-def sections(definitions):
-    """Its lists, in no order, without the one parameter that tells brokers apart."""
-    return {
-        key: sorted(json.dumps(entry, sort_keys=True) for entry in entries if entry.get("name") != "internal_cluster_id")
-        for key, entries in definitions.items()
-        if isinstance(entries, list)
-    }
 
 
 def test_the_sample_comes_out_as_it_went_in_after_a_crash_and_a_second_import(shop, dassie):
@@ -34,12 +25,16 @@ def test_the_samples_users_log_in_and_its_routes_work(shop, dassie):
     vhosts = {"shop-app": "shop", "monitor": "shop", "zoë": "café/東京"}
     for user, password in PASSWORDS.items():
         Admin(dassie, (user, password)).connect(vhost=vhosts.get(user))
-        assert Admin(dassie, (user, password + "x")).ask("GET", "whoami").json()["reason"] == "Not_Authorized"
+        assert (
+            Admin(dassie, (user, password + "x")).ask("GET", "whoami").json()["reason"]
+            == "Not_Authorized"
+        )
     channel = Admin(dassie, ("shop-app", "shop-secret")).connect(vhost="shop").channel()
     channel.publish("order.1.paid", "paid", "events")
     channel.publish("shop-app.stray", "stray", "events")
-    channel.holds("orders.paid", ["paid"])
     channel.holds("dead", ["stray"])
+    channel.consume("orders.paid")
+    assert channel.delivery().body == b"paid"
 
 
 @pytest.mark.parametrize(("path", "vhost"), [("definitions/copy", "copy"), ("definitions", "shop")])
@@ -67,10 +62,22 @@ def test_an_import_with_a_fault_names_it_and_leaves_nothing_behind(admin, dassie
     link = {"vhost": "/", "source": "brief", "destination": "old", "destination_type": "queue"}
     for section, entry, word in [
         ("users", {"name": "u", "password_hash": "!"}, "password_hash"),
-        ("permissions", {"user": "nobody", "vhost": "/", "configure": "", "write": "", "read": ""}, "nobody"),
-        ("policies", {"vhost": "none", "name": "p", "pattern": "", "definition": {"expires": 1}}, "none"),
+        (
+            "permissions",
+            {"user": "nobody", "vhost": "/", "configure": "", "write": "", "read": ""},
+            "nobody",
+        ),
+        (
+            "policies",
+            {"vhost": "none", "name": "p", "pattern": "", "definition": {"expires": 1}},
+            "none",
+        ),
         ("exchanges", {"vhost": "shop", "name": "e", "type": "odd"}, "odd"),
-        ("queues", {"vhost": "/", "name": "q", "arguments": {"x-message-ttl": -1}}, "x-message-ttl"),
+        (
+            "queues",
+            {"vhost": "/", "name": "q", "arguments": {"x-message-ttl": -1}},
+            "x-message-ttl",
+        ),
         ("queues", {"vhost": "/", "name": "old", "durable": False}, "inequivalent"),
         ("queues", 5, "object"),
         ("bindings", {**link, "destination": "absent"}, "absent"),
@@ -93,9 +100,13 @@ def test_what_is_not_supported_is_listed_and_skipped_only_on_request(admin):
     given["exchanges"].append({"vhost": "shop", "name": "dice", "type": "x-random"})
     given["bindings"].append({**given["bindings"][0], "source": "dice"})
     given["queus"] = [{}]
-    refusal = admin.refuses("POST", "definitions", given, "mover", "ha-mode", "x-random", "bindings[10]", "queus")
+    refusal = admin.refuses(
+        "POST", "definitions", given, "mover", "ha-mode", "x-random", "bindings[10]", "queus"
+    )
     assert admin.names("vhosts") == ["/"]
-    assert admin.post("definitions?skip_unsupported=true", given) == {"unsupported": refusal["unsupported"]}
+    assert admin.post("definitions?skip_unsupported=true", given) == {
+        "unsupported": refusal["unsupported"]
+    }
     assert sections(admin.get("definitions")) == sections(sample("definitions.json"))
 
 
@@ -121,7 +132,9 @@ def test_many_queues_are_imported_and_listed_whole_while_messages_flow(admin, da
     assert [queue["name"] for queue in admin.get("definitions", timeout=60)["queues"]] == names
 
 
-def test_a_backup_under_load_has_all_that_was_confirmed_before_it(admin, dassie, start_dassie, tmp_path):
+def test_a_backup_under_load_has_all_that_was_confirmed_before_it(
+    admin, dassie, start_dassie, tmp_path
+):
     client, done = Client(dassie), threading.Event()
     queue, confirmed = client.queue(), []
     admin.user("ann")

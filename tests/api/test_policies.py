@@ -134,7 +134,9 @@ def test_the_highest_priority_and_then_the_lowest_limit_holds_across_a_crash(cli
     admin.policy(queue, {"max-length": 2}, "cap", tier="operator-policies")
     dassie.restart()
     client.reconnect()
-    client.shows(queue, policy="high", operator_policy="cap", effective_policy_definition={"max-length": 2})
+    client.shows(
+        queue, policy="high", operator_policy="cap", effective_policy_definition={"max-length": 2}
+    )
     client.put_all(queue, "abcde")
     client.holds(queue, "de")
     admin.delete("operator-policies/%2F/cap")
@@ -143,11 +145,42 @@ def test_the_highest_priority_and_then_the_lowest_limit_holds_across_a_crash(cli
 
 
 def test_a_wrong_policy_is_refused_by_name(admin):
-    fixed = ("queue-type", "max-priority", "group-header", "deduplication-header", "deduplication-property")
+    fixed = (
+        "queue-type",
+        "max-priority",
+        "group-header",
+        "deduplication-header",
+        "deduplication-property",
+    )
     wrong = {"max-length": -1, "overflow": "odd", "delayed-retry-jitter": 101, "max-lenght": 1}
     for key, value in {**wrong, **dict.fromkeys(fixed, "x")}.items():
         admin.refuses("PUT", "policies/%2F/p", {"pattern": "", "definition": {key: value}}, key)
-    for key, value in {"pattern": "(", "apply-to": "odd", "priority": "high", "definition": 1}.items():
+    for key, value in {
+        "pattern": "(",
+        "apply-to": "odd",
+        "priority": "high",
+        "definition": 1,
+    }.items():
         body = {"pattern": "", "definition": {"max-length": 1}, key: value}
         admin.refuses("PUT", "policies/%2F/p", body, key)
     assert admin.get("policies") == []
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "twin"),
+    [
+        (
+            "operator_policy/%2F/p",
+            {"pattern": "", "definition": {"expires": 9}},
+            "operator-policies",
+        ),
+        ("vhost-limits/%2F/limits", {"max-queues": 5}, "vhost-limits"),
+    ],
+)
+def test_operator_policies_and_limits_are_parameters_too(admin, path, value, twin):
+    assert admin.put(f"parameters/{path}", {"value": value}) == 201
+    assert admin.get(f"parameters/{path}")["value"].items() >= value.items()
+    assert len(admin.get(twin)) == 1
+    admin.delete(f"parameters/{path}")
+    assert admin.get(twin) == []
+    assert admin.ask("DELETE", f"parameters/{path}").status == 404

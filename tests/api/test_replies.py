@@ -10,8 +10,8 @@ from support.harness import eventually
 
 # For each sample, the fields that a known client reads.
 REQUIRED = {
-    "overview": "cluster_name node erlang_version erlang_full_version rabbitmq_version product_name "
-    "product_version statistics_db_event_queue churn_rates queue_totals object_totals "
+    "overview": "cluster_name node erlang_version erlang_full_version rabbitmq_version "
+    "product_name product_version statistics_db_event_queue churn_rates queue_totals object_totals "
     "message_stats listeners contexts management_version disable_stats",
     "queues/shop/orders.new": "name vhost type durable auto_delete exclusive arguments policy node "
     "operator_policy effective_policy_definition messages messages_ready messages_unacknowledged "
@@ -77,7 +77,9 @@ def test_a_recorded_conversation_gets_the_same_answers(shop, dassie):
         login = tuple(step.get("login", "guest:guest").split(":"))
         reply = dassie.http(method, path, step.get("request_body"), login)
         assert reply.status == step["status"], step["request"]
-        assert comparable(reply.headers.get("location")) == comparable(step["headers"].get("location"))
+        assert comparable(reply.headers.get("location")) == comparable(
+            step["headers"].get("location")
+        )
         if not any(re.search(pattern, step["request"]) for pattern in status_only):
             body = reply.json() if reply.body else ""
             assert comparable(body) == comparable(step["body"]), step["request"]
@@ -89,7 +91,12 @@ def test_lists_are_filtered_sorted_paged_and_cut_to_columns(admin):
         for _ in range(depth):
             admin.publish(name)
     assert admin.names("queues") == ["B.1", "a.1", "b.2", "bx1"]
-    assert admin.names("queues/%2F/?sort=messages&sort_reverse=true") == ["B.1", "b.2", "a.1", "bx1"]
+    assert admin.names("queues/%2F/?sort=messages&sort_reverse=true") == [
+        "B.1",
+        "b.2",
+        "a.1",
+        "bx1",
+    ]
     assert admin.names("queues?sort=message_stats.publish") == ["bx1", "a.1", "b.2", "B.1"]
     assert admin.get("queues?page=2&page_size=1&name=b.&columns=name,message_stats.publish,no") == {
         "items": [{"name": "b.2", "message_stats": {"publish": 3}}],
@@ -116,17 +123,43 @@ def test_rates_rise_with_traffic_and_fall_to_zero_after_it(admin):
     assert "idle_since" not in admin.get("queues/%2F/q")
 
     def rates():
-        stats = [admin.get(path)["message_stats"] for path in ("queues/%2F/q", "overview", "vhosts/%2F")]
-        return {each[key]["rate"] for each in stats for key in ("publish_details", "deliver_get_details")}
+        stats = [
+            admin.get(path)["message_stats"] for path in ("queues/%2F/q", "overview", "vhosts/%2F")
+        ]
+        return {
+            each[key]["rate"]
+            for each in stats
+            for key in ("publish_details", "deliver_get_details")
+        }
 
     eventually(lambda: min(rates()) > 0, True, patience=30)
     eventually(rates, {0}, patience=30)
     assert "idle_since" in admin.get("queues/%2F/q")
 
 
+@pytest.mark.parametrize(("limit", "shown"), [({}, 20), ({"x-delivery-limit": -1}, "unlimited")])
+def test_a_quorum_queue_always_names_its_delivery_limit(admin, limit, shown):
+    admin.put("queues/%2F/q", {"durable": True, "arguments": {"x-queue-type": "quorum", **limit}})
+    assert admin.get("queues/%2F/q")["delivery_limit"] == shown
+
+
+def test_only_the_payload_of_a_publish_may_be_large(admin):
+    admin.put("queues/%2F/q")
+    path, many = "exchanges/%2F/amq.default/publish", [0] * 100_000
+    message = {"routing_key": "q", "payload": "é" * 50_000, "properties": {"type": "t"}}
+    admin.refuses(
+        "POST", path, {**message, "properties": {"headers": {"a": many}}}, "'properties' is larger"
+    )
+    assert admin.post(path, {**message, "unknown": many}) == {"routed": True}
+    (seen,) = admin.take("q")
+    assert (seen["payload"], seen["properties"]) == (message["payload"], message["properties"])
+
+
 def test_a_published_message_comes_back_with_every_property(admin, dassie):
     admin.put("queues/%2F/q")
-    texts = "content_type content_encoding correlation_id reply_to message_id type app_id cluster_id"
+    texts = (
+        "content_type content_encoding correlation_id reply_to message_id type app_id cluster_id"
+    )
     properties = {name: name for name in texts.split()}
     properties |= {"delivery_mode": 2, "priority": 3, "timestamp": 1700000000, "user_id": "guest"}
     properties |= {"expiration": "600000", "headers": {"a": [1, 1.5, None], "b": {"c": True}}}
@@ -149,7 +182,10 @@ def test_get_acks_or_dead_letters_for_good(admin, dassie):
     assert admin.take("q", count=1)[0]["message_count"] == 2
     admin.take("q", "reject_requeue_false", count=1)
     dassie.restart()
-    assert [[each["payload"] for each in admin.take(name)] for name in ("q", "dead")] == [["c"], ["b"]]
+    assert [[each["payload"] for each in admin.take(name)] for name in ("q", "dead")] == [
+        ["c"],
+        ["b"],
+    ]
 
 
 def test_a_publish_meets_the_checks_of_amqp(start_dassie):
@@ -166,7 +202,10 @@ def test_a_publish_meets_the_checks_of_amqp(start_dassie):
     ]:
         body = {"routing_key": "q", "payload": "", **change}
         admin.refuses("POST", "exchanges/%2F/amq.default/publish", body, word)
-    assert admin.ask("POST", "exchanges/%2F/none/publish", {"routing_key": "", "payload": ""}).status == 404
+    assert (
+        admin.ask("POST", "exchanges/%2F/none/publish", {"routing_key": "", "payload": ""}).status
+        == 404
+    )
 
 
 @pytest.mark.parametrize("kind", ["q", "e"])
@@ -181,9 +220,12 @@ def test_a_binding_is_found_and_removed_by_its_location(admin, kind):
         assert (found["routing_key"], found["arguments"]) == (key, arguments)
         assert found["properties_key"] == unquote(locations[-1].split("/")[1])
     assert len(admin.get("exchanges/%2F/amq.topic/bindings/source")) == 5
+    assert unquote(locations[2]) == "a/b/a%2F%C3%A9+%2523%23"
     for location in locations:
         admin.delete(f"{base}/{location}")
         assert admin.ask("DELETE", f"{base}/{location}").status == 404
+    admin.post(f"{base}/a%2Fb", {"routing_key": "a.#"})
+    admin.delete(f"{base}/a%2Fb/a.%23")
     assert admin.get(f"{base}/a%2Fb") == []
 
 
@@ -193,7 +235,9 @@ def test_a_connection_is_found_by_name_and_closed_with_a_reason(admin, dassie):
     (name,) = map(escape, admin.names("connections"))
     assert admin.get(f"connections/{name}")["client_properties"]["product"] == "conformance"
     (channel_name,) = admin.names(f"connections/{name}/channels")
-    assert admin.get(f"channels/{escape(channel_name)}")["consumer_details"] == admin.get("consumers")
+    assert admin.get(f"channels/{escape(channel_name)}")["consumer_details"] == admin.get(
+        "consumers"
+    )
     admin.refuses("DELETE", "queues/%2F/q", None, "exclusive")
     with channel.conn.refused(320, text="maintenance"):
         assert admin.raw("DELETE", f"connections/{name}", {"X-Reason": "maintenance"})[0] == 204

@@ -19,18 +19,19 @@ NEEDS = {
         GET healthchecks/node; GET healthchecks/node/n; GET health/checks/alarms
         GET health/checks/port-listener/1; GET health/checks/protocol-listener/amqp; GET queues
         GET exchanges; GET bindings; GET connections; GET channels; GET consumers; GET policies
-        GET operator-policies; GET user-limits; GET vhost-limits""",
+        GET operator-policies; GET user-limits; GET vhost-limits; GET queues/detailed""",
     "vhost": f"""GET aliveness-test/%2F; GET queues/%2F; GET queues/%2F/q; GET queues/%2F/q/bindings
         GET exchanges/%2F; GET exchanges/%2F/x; GET exchanges/%2F/x/bindings/source
         GET exchanges/%2F/x/bindings/destination; GET bindings/%2F; GET {BINDING}; GET {BINDING}/k
         GET vhosts/%2F/connections; GET vhosts/%2F/channels; GET consumers/%2F; GET policies/%2F
         GET operator-policies/%2F; GET vhost-limits/%2F""",
     "policymaker": """GET policies/%2F/p; PUT policies/%2F/p; DELETE policies/%2F/p
-        GET operator-policies/%2F/p; GET parameters; GET parameters/c; GET parameters/c/%2F
+        GET parameters; GET parameters/c; GET parameters/c/%2F
         GET parameters/c/%2F/n; GET global-parameters; GET global-parameters/g
         PUT global-parameters/g; DELETE global-parameters/g""",
     "monitoring": """GET nodes; GET nodes/n; GET connections/CONNECTION; GET channels/CHANNEL
-        GET connections/CONNECTION/channels; GET connections/username/guest; GET user-limits/guest""",
+        GET connections/CONNECTION/channels; GET connections/username/guest
+        GET user-limits/guest""",
     "administrator": """PUT cluster-name; GET definitions; POST definitions; GET definitions/%2F
         POST definitions/%2F; POST backup; DELETE connections/CONNECTION; GET vhosts/%2F
         DELETE connections/username/guest; PUT vhosts/v; DELETE vhosts/%2F; GET users
@@ -42,10 +43,12 @@ NEEDS = {
         DELETE topic-permissions/%2F/guest; DELETE topic-permissions/%2F/guest/x
         PUT user-limits/guest/max-channels; DELETE user-limits/guest/max-channels
         PUT vhost-limits/%2F/max-queues; DELETE vhost-limits/%2F/max-queues
-        PUT operator-policies/%2F/p; DELETE operator-policies/%2F/p; PUT parameters/c/%2F/n""",
+        PUT operator-policies/%2F/p; DELETE operator-policies/%2F/p; PUT parameters/c/%2F/n
+        DELETE parameters/c/%2F/n; GET operator-policies/%2F/p""",
     "configure": """PUT queues/%2F/q; DELETE queues/%2F/q; PUT queues/%2F/q/pause
         PUT queues/%2F/q/resume; PUT exchanges/%2F/x; DELETE exchanges/%2F/x""",
-    "write": f"POST exchanges/%2F/x/publish; POST {BINDING}; DELETE {BINDING}/k; POST queues/%2F/q/redrive",
+    "write": f"""POST exchanges/%2F/x/publish; POST {BINDING}; DELETE {BINDING}/k
+        POST queues/%2F/q/redrive""",
     "read": f"""DELETE queues/%2F/q/contents; POST queues/%2F/q/get; GET queues/%2F/q/peek
         POST queues/%2F/q/redrive; POST {BINDING}; DELETE {BINDING}/k""",
 }
@@ -67,7 +70,10 @@ def test_the_table_has_every_route():
     for path, handlers in routes:
         pattern = re.sub(r"\{\w+}", "[^/]+", path)
         for method in re.findall(r"\b(get|put|post|delete)\(", handlers):
-            assert any(m == method.upper() and re.fullmatch(pattern, p) for m, p in tried), (method, path)
+            assert any(m == method.upper() and re.fullmatch(pattern, p) for m, p in tried), (
+                method,
+                path,
+            )
 
 
 def test_every_route_refuses_whoever_lacks_its_tag_or_permission(admin, dassie):
@@ -91,7 +97,9 @@ def test_every_route_refuses_whoever_lacks_its_tag_or_permission(admin, dassie):
     (connection,), (channel_name,) = admin.names("connections"), admin.names("channels")
     for need, users in lacking.items():
         for method, path in requests(need):
-            path = path.replace("CONNECTION", escape(connection)).replace("CHANNEL", escape(channel_name))
+            path = path.replace("CONNECTION", escape(connection)).replace(
+                "CHANNEL", escape(channel_name)
+            )
             body = {**BODY, "type": "direct"} if method in ("PUT", "POST") else None
             outsiders = [outsider] if need == "policymaker" and "%2F" in path else []
             for user in strangers + users + outsiders:
@@ -121,17 +129,29 @@ def publish(channel):
 
 OPERATIONS = {
     "exchange.declare": (["configure"], lambda ch: ch.exchange("topic", name="x")),
-    "exchange.declare with an alternate": (["write", "read"], lambda ch: ch.exchange(arguments={"alternate-exchange": "x"})),
+    "exchange.declare with an alternate": (
+        ["write", "read"],
+        lambda ch: ch.exchange(arguments={"alternate-exchange": "x"}),
+    ),
     "exchange.bind": (["write", "read"], lambda ch: ch.link("x", "amq.fanout")),
-    "exchange.unbind": (["write", "read"], lambda ch: ch.call("exchange.unbind", source="x", destination="amq.fanout")),
+    "exchange.unbind": (
+        ["write", "read"],
+        lambda ch: ch.call("exchange.unbind", source="x", destination="amq.fanout"),
+    ),
     "queue.declare": (["configure"], lambda ch: ch.queue(name="")),
-    "queue.declare with dead letters": (["write", "read"], lambda ch: ch.queue({"x-dead-letter-exchange": "x"})),
+    "queue.declare with dead letters": (
+        ["write", "read"],
+        lambda ch: ch.queue({"x-dead-letter-exchange": "x"}),
+    ),
     "queue.bind": (["write", "read"], lambda ch: ch.bind("q", "x")),
     "queue.unbind": (["write", "read"], lambda ch: ch.unbind("q", "x")),
     "queue.purge": (["read"], lambda ch: ch.call("queue.purge", queue="q")),
     "basic.publish": (["write"], publish),
     "basic.publish to the default exchange": (["write"], lambda ch: ch.publish("none")),
-    "basic.publish in a transaction": (["write"], lambda ch: (ch.call("tx.select"), publish(ch), ch.call("tx.commit"))),
+    "basic.publish in a transaction": (
+        ["write"],
+        lambda ch: (ch.call("tx.select"), publish(ch), ch.call("tx.commit")),
+    ),
     "basic.get": (["read"], lambda ch: ch.get("q")),
     "basic.consume": (["read"], lambda ch: ch.cancel(ch.consume("q"))),
     "queue.delete": (["configure"], lambda ch: ch.call("queue.delete", queue="q")),
@@ -139,18 +159,17 @@ OPERATIONS = {
 }
 
 
-def blamed(operation):
-    return "tx.commit" if "transaction" in operation else operation.split()[0]
-
-
 def test_every_amqp_operation_is_refused_without_its_right(admin, dassie):
     channel = dassie.channel()
     channel.bind(channel.queue(name="q"), channel.exchange("topic", name="x"), "other")
-    lacking = {right: admin.user(right, rights=all_but(right)).connect() for right in ("configure", "write", "read")}
+    lacking = {
+        right: admin.user(right, rights=all_but(right)).connect()
+        for right in ("configure", "write", "read")
+    }
     for name, (rights, operation) in OPERATIONS.items():
         for right in rights:
             refused = lacking[right].channel()
-            with refused.refused(403, blamed(name), f"{right} access to"):
+            with refused.refused(403, name.split()[0], f"{right} access to"):
                 operation(refused)
         allowed = channel.conn.channel()
         operation(allowed)
@@ -174,7 +193,10 @@ def test_deciding_needs_the_right_to_the_held_messages_exchange(admin, dassie):
 
 def test_topic_permissions_limit_keys_over_amqp_and_http(admin):
     user = admin.user("ann", "management")
-    admin.put("topic-permissions/%2F/ann", {"exchange": "amq.topic", "write": r"^{username}\.", "read": "^open"})
+    admin.put(
+        "topic-permissions/%2F/ann",
+        {"exchange": "amq.topic", "write": r"^{username}\.", "read": "^open"},
+    )
     channel = user.connect().channel()
     channel.bind(channel.queue(name="q"), "amq.topic", "open.#")
     channel.publish("ann.1", exchange="amq.topic")

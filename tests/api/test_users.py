@@ -1,6 +1,7 @@
 """Users, virtual hosts and limits: logging in, changes to open connections, and crashes."""
 
 import base64
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -47,6 +48,21 @@ def test_no_secret_reaches_the_log(start_dassie):
     assert not any(secret in log for secret in ("-secret", stored, "$argon2"))
 
 
+def test_the_log_says_who_changed_what(admin, dassie):
+    ann = admin.user("ann", "management")
+    ann.put("queues/%2F/get")
+    ann.publish("get")
+    ann.take("get")
+    ann.delete("queues/%2F/get/contents")
+    assert ann.ask("DELETE", "users/guest").status == 401
+    assert re.findall(r'INFO (\w+ /api/\S+) peer=127.0.0.1:\d+ user="(\w+)"', dassie.log()) == [
+        ("PUT /api/users/ann", "guest"),
+        ("PUT /api/permissions/%2F/ann", "guest"),
+        ("PUT /api/queues/%2F/get", "ann"),
+        ("DELETE /api/queues/%2F/get/contents", "ann"),
+    ]
+
+
 def test_messages_flow_and_others_log_in_during_a_flood_of_wrong_passwords(admin, dassie):
     admin.user("ann")
     bob, done = admin.user("bob"), threading.Event()
@@ -54,7 +70,9 @@ def test_messages_flow_and_others_log_in_during_a_flood_of_wrong_passwords(admin
 
     def flood():
         while not done.is_set():
-            assert dassie.http("GET", "/api/whoami", auth=("ann", "wrong"), timeout=60).status == 401
+            assert (
+                dassie.http("GET", "/api/whoami", auth=("ann", "wrong"), timeout=60).status == 401
+            )
 
     with ThreadPoolExecutor(24) as pool:
         floods = [pool.submit(flood) for _ in range(24)]
@@ -95,7 +113,11 @@ def test_deleting_a_user_closes_their_connections_and_ends_their_permissions(adm
 def test_a_virtual_host_admits_its_creator_and_takes_everything_with_it(admin, dassie):
     assert admin.put("vhosts/v", {"default_queue_type": "quorum", "tags": "a, b"}) == 201
     assert admin.put("vhosts/v", {"description": "Second"}) == 204
-    assert admin.get("vhosts/v")["metadata"] == {"description": "Second", "tags": ["a", "b"], "default_queue_type": "quorum"}
+    assert admin.get("vhosts/v")["metadata"] == {
+        "description": "Second",
+        "tags": ["a", "b"],
+        "default_queue_type": "quorum",
+    }
     channel = admin.connect(vhost="v").channel()
     channel.queue(name="q", durable=True)
     admin.put("policies/v/p", {"pattern": "", "definition": {"max-length": 1}})

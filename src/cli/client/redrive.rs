@@ -30,7 +30,7 @@ pub struct Redrive {
     from: Option<String>,
 
     /// Only those that last died for this reason
-    #[arg(long, value_parser = ["rejected", "expired", "maxlen", "delivery_limit"])]
+    #[arg(long, value_parser = ["rejected", "expired", "maxlen", "delivery_limit", "check_limit"])]
     reason: Option<String>,
 
     /// Stop after this many

@@ -24,9 +24,9 @@ use crate::http::walk::Walk;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'~');
 
-/// The escaped routing key, then `~` and a digest if there are arguments. With neither it is `~`.
+/// The routing key, escaped as in a form, then `~` and a digest if there are arguments. With neither it is `~`.
 fn properties_key(spec: &BindingSpec) -> String {
-    let key = utf8_percent_encode(&spec.routing_key, ESCAPED).to_string();
+    let key = utf8_percent_encode(&spec.routing_key, ESCAPED).to_string().replace("%20", "+");
     let arguments = spec.arguments.as_table().canonical();
     if arguments.as_table().is_empty() {
         return if key.is_empty() { "~".to_owned() } else { key };
@@ -123,21 +123,21 @@ pub async fn between(State(api): State<Api>, caller: Caller, route: Route, listi
     .await
 }
 
-/// Some clients give the plain routing key for a binding that has no arguments.
+/// Some clients give the plain routing key for a binding that has no arguments. That counts only if it
+/// could not be another binding's `properties_key`.
 async fn find(api: &Api, caller: Caller, route: Route) -> Result<BindingView> {
     let wanted = route.get("key").to_owned();
+    let may_be_plain = !wanted.contains(['~', '%', '+']);
     let candidates = api.ask(move |engine| {
         let (source, destination) = ends(engine, caller.enter(engine, route.get("vhost"))?, &route)?;
         Ok(engine.bindings_between(source, destination))
     });
     let look = move |engine: &Engine, key| {
         let view = engine.view_binding(&key)?;
-        let is_exact = properties_key(&view.spec) == wanted;
-        let is_plain = view.spec.arguments.as_table().is_empty() && view.spec.routing_key == wanted;
-        (is_exact || is_plain).then_some((is_exact, view))
+        let is_plain = may_be_plain && view.spec.arguments.as_table().is_empty() && view.spec.routing_key == wanted;
+        (is_plain || properties_key(&view.spec) == wanted).then_some(view)
     };
-    let found = Walk::new(&api.node, candidates.await?, look).collect().await?;
-    found.into_iter().max_by_key(|(is_exact, _)| *is_exact).map(|(_, view)| view).ok_or_else(Error::not_found)
+    Walk::new(&api.node, candidates.await?, look).collect().await?.pop().ok_or_else(Error::not_found)
 }
 
 pub async fn show(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Json<Value>> {

@@ -223,7 +223,7 @@ pub async fn channel(State(api): State<Api>, caller: Caller, route: Route, listi
 
 pub async fn consumers(State(api): State<Api>, caller: Caller, route: Route, listing: Listing) -> Result<Response> {
     let look = move |engine: &Engine| {
-        caller.vhosts(engine, route.vhost(), Tag::Administrator).map(|keys| engine.consumers_in(&keys))
+        caller.vhosts(engine, route.vhost(), Tag::Monitoring).map(|keys| engine.consumers_in(&keys))
     };
     listing.of::<ConsumerView>(&api, api.node.peek(look).await??).await
 }

@@ -19,7 +19,7 @@ use crate::http::body::off_runtime;
 use crate::http::caller::Caller;
 use crate::http::error::{Error, Result};
 use crate::http::fields::{Fields, Parameters, check_name, missing};
-use crate::http::message::{Presentation, publish_from_json};
+use crate::http::message::{Presentation, parse_publish, publish_from_json};
 
 const MAX_MESSAGES: u64 = 10_000;
 /// A `get` ends with the message that brings it to this size, as a peek does.
@@ -32,7 +32,7 @@ pub async fn publish(State(api): State<Api>, caller: Caller, route: Route, body:
     let limit = api.node.peek(move |engine| who.enter(engine, &vhost).map(|_| engine.max_message_bytes())).await??;
     let (text, _room) = api.bodies.read(body).await?;
     let parse = move || {
-        let request = Fields::parse(&text)?;
+        let request = parse_publish(&text)?;
         drop(text);
         publish_from_json(&exchange, &request)
     };

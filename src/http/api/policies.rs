@@ -7,12 +7,12 @@ use axum::response::Response;
 use serde_json::{Value, json};
 
 use super::{Api, Route, created_or_not, deleted};
-use crate::engine::admin::changes::Change;
+use crate::engine::admin::changes::{Change, LocalChange};
 use crate::engine::admin::users::CLUSTER_ID;
 use crate::engine::policy::Tier;
 use crate::engine::settings::VhostSettings;
 use crate::http::caller::{Administrator, Caller, Policymaker, Tag};
-use crate::http::entries;
+use crate::http::entries::{self, OPERATOR_POLICY, VHOST_LIMITS};
 use crate::http::error::{Error, Result};
 use crate::http::fields::Fields;
 use crate::http::listing::Listing;
@@ -42,11 +42,8 @@ pub async fn list<const OPERATOR: bool>(
     listing.of_values(api.settings(caller, &route, Tag::Administrator, policies_in::<OPERATOR>).await?).await
 }
 
-pub async fn show<const OPERATOR: bool>(
-    State(api): State<Api>,
-    Policymaker(caller): Policymaker,
-    route: Route,
-) -> Result<Json<Value>> {
+pub async fn show<const OPERATOR: bool>(State(api): State<Api>, caller: Caller, route: Route) -> Result<Json<Value>> {
+    caller.require(author(OPERATOR))?;
     only(api.settings(caller, &route, Tag::Administrator, policies_in::<OPERATOR>).await?)
 }
 
@@ -92,6 +89,22 @@ pub async fn put_parameter(State(api): State<Api>, _: Administrator, route: Rout
         || Error::bad_request(format_args!("the component '{}' is not supported", route.get("component")));
     let change = entries::parameter(&route.complete(body))?.ok_or_else(unsupported)?;
     api.apply(Change::In(route.get("vhost").to_owned(), change)).await
+}
+
+pub async fn delete_parameter(State(api): State<Api>, _: Administrator, route: Route) -> Result<StatusCode> {
+    api.ask(move |engine| {
+        let (vhost, name) = (route.get("vhost"), route.get("name"));
+        match route.get("component") {
+            OPERATOR_POLICY => deleted(engine.set_policy(engine.vhost_called(vhost)?, Tier::Operator, name, None)),
+            VHOST_LIMITS if name == "limits" => {
+                let lifted = LocalChange::Limits { connections: Some(None), queues: Some(None) };
+                let had_none = engine.apply(&Change::In(vhost.to_owned(), lifted))?;
+                deleted(!had_none)
+            }
+            _ => Err(Error::not_found()),
+        }
+    })
+    .await
 }
 
 pub async fn global_parameters(api: &Api) -> Result<Vec<Value>> {

@@ -58,6 +58,9 @@ impl Listed for QueueView {
             .put("single_active_consumer_tag", self.active_consumer.as_deref());
         if let Some(limit) = self.delivery_limit {
             object.put("delivery_limit", limit);
+        } else if self.kind == "quorum" {
+            // Clients take a missing one for the default of 20.
+            object.put("delivery_limit", "unlimited");
         }
         if self.kind != "classic" {
             object.put("leader", node).put("members", [node]).put("online", [node]);

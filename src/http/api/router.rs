@@ -1,18 +1,20 @@
 //! Every route of the API.
 
-use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::{any, delete, get, post, put};
+use axum::{Router, middleware};
 
 use super::{
     Api, backup, bindings, clients, definitions, exchanges, health, messages, overview, policies, queues, users, vhosts,
 };
+use crate::http::caller::log_change;
 use crate::http::error::Error;
 
 pub fn routes(api: Api) -> Router {
     [broker(), topology(), connections(), access(), settings()]
         .into_iter()
         .fold(Router::new(), Router::merge)
+        .route_layer(middleware::from_fn(log_change))
         .method_not_allowed_fallback(async || {
             Error::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "Method Not Allowed")
         })
@@ -43,6 +45,7 @@ fn broker() -> Router<Api> {
 fn topology() -> Router<Api> {
     Router::new()
         .route("/api/queues", get(queues::list))
+        .route("/api/queues/detailed", get(queues::list))
         .route("/api/queues/{vhost}", get(queues::list))
         .route("/api/queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete))
         .route("/api/queues/{vhost}/{name}/contents", delete(queues::purge))
@@ -121,7 +124,10 @@ fn settings() -> Router<Api> {
         .route("/api/parameters", get(policies::parameters))
         .route("/api/parameters/{component}", get(policies::parameters))
         .route("/api/parameters/{component}/{vhost}", get(policies::parameters))
-        .route("/api/parameters/{component}/{vhost}/{name}", get(policies::parameter).put(policies::put_parameter))
+        .route(
+            "/api/parameters/{component}/{vhost}/{name}",
+            get(policies::parameter).put(policies::put_parameter).delete(policies::delete_parameter),
+        )
         .route("/api/global-parameters", get(policies::globals))
         .route(
             "/api/global-parameters/{name}",
