@@ -4,11 +4,13 @@ import json
 import os
 import re
 import signal
+import subprocess
 
 import pytest
 
 from support import wire
 from support.harness import eventually
+from support.traffic import store
 
 
 def test_health_needs_no_login(dassie):
@@ -64,3 +66,15 @@ def test_a_client_cannot_forge_a_log_line_and_its_password_is_not_logged(dassie)
     eventually(lambda: dassie.log().count("handshake failed"), 2)
     log = dassie.log()
     assert "\nforged" not in log and "\x1b" not in log and "hunter2" not in log
+
+
+def test_a_directory_that_was_moved_to_a_host_of_another_name_has_everything(dassie, tmp_path):
+    renaming = ["unshare", "--uts", "sh", "-c", 'hostname renamed && exec "$@"', "sh"]
+    if subprocess.run([*renaming, "true"], capture_output=True).returncode:
+        pytest.skip("NOT TESTED: another host name needs root")
+    channel = dassie.channel()
+    store(channel.conn, channel.queue(name="work", durable=True), "abc")
+    dassie.kill()
+    dassie.data_dir, dassie.wrapper = dassie.data_dir.rename(tmp_path / "elsewhere"), renaming
+    assert dassie.start().http("GET", "/api/overview").json()["node"] == "dassie@renamed"
+    dassie.channel().holds("work", "abc")

@@ -1,8 +1,6 @@
 """`dassie move`"""
 
 import signal
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -10,8 +8,6 @@ from support import wire
 from support.harness import Connection, Names, bodies, eventually
 from support.traffic import numbers, store, take_all, texts_in
 
-REFERENCE_BROKER = Path(__file__).parents[2] / "scripts" / "reference-broker"
-RABBITMQ_PORT = 5704
 PREFETCH = 20
 
 
@@ -32,13 +28,6 @@ class Source:
 @pytest.fixture
 def source(start_dassie):
     return Source(start_dassie().url)
-
-
-@pytest.fixture
-def rabbitmq(tmp_path):
-    subprocess.run([REFERENCE_BROKER, "start", str(RABBITMQ_PORT), tmp_path], check=True)
-    yield Source(f"amqp://guest:guest@127.0.0.1:{RABBITMQ_PORT}/%2F")
-    subprocess.run([REFERENCE_BROKER, "kill", str(RABBITMQ_PORT), tmp_path], check=True)
 
 
 @pytest.fixture
@@ -72,15 +61,15 @@ def test_messages_arrive_in_order_with_their_properties(cli, source, target):
 @pytest.mark.long
 @pytest.mark.timeout(600)
 def test_a_move_from_rabbitmq_that_is_killed_and_run_again_loses_nothing(rabbitmq, cli, target):
-    texts, kills = numbers(20_000), 3
-    store(rabbitmq.conn, "q", texts)
+    source, texts, kills = Source(rabbitmq.url), numbers(20_000), 3
+    store(source.conn, "q", texts)
     for _ in range(kills):
-        stop_midway(cli, rabbitmq, target, signal.SIGKILL)
-    assert cli.json(*rabbitmq.move)["remaining"] == 0
+        stop_midway(cli, source, target, signal.SIGKILL)
+    assert cli.json(*source.move)["remaining"] == 0
     arrived = texts_in(target.conn, "q")
     assert list(dict.fromkeys(arrived)) == texts
     assert len(arrived) <= len(texts) + kills * 2 * PREFETCH
-    assert texts_in(rabbitmq.conn, "q") == []
+    assert texts_in(source.conn, "q") == []
 
 
 def test_an_interrupted_move_duplicates_nothing(cli, source, target):

@@ -27,7 +27,7 @@ def test_queues_are_listed_filtered_shown_and_deleted(cli, jobs):
     assert [queue["name"] for queue in cli.json("queues")] == ["dead"]
 
 
-@pytest.mark.parametrize("name", ["a/b?c#d %2F+", "..", "東京", "evil\n\x1b[2J\u202e"])
+@pytest.mark.parametrize("name", ["a/b?c#d %2F+", "..", "東京", "evil\v\x1b[2J\u202e"])
 def test_any_name_reaches_its_queue_and_stays_text(cli, name):
     shown = cli("queues", "declare", name) + cli("queues") + cli("queues", "show", name)
     assert "\x1b" not in shown and "\u202e" not in shown and len(cli("queues").splitlines()) == 2

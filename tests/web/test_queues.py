@@ -117,7 +117,9 @@ def test_the_charts_follow_the_broker_and_the_page_says_when_it_is_gone(page, si
     expect(page.locator(".legend").first).to_contain_text(re.compile(r"Published[1-9]"))
     expect(page.locator(".legend").last).to_contain_text("Ready70")
     # The line ends seven eighths up a scale of 80.
-    expect(page.locator("path.series-0:not(.dot)").last).to_have_attribute("d", re.compile(r"L100.00 12.50$"))
+    expect(page.locator("path.series-0:not(.dot)").last).to_have_attribute(
+        "d", re.compile(r"L100.00 12.50$")
+    )
 
     dassie.kill()
     expect(page.locator("#problem")).to_contain_text("The broker does not answer.")
