@@ -63,7 +63,8 @@ def test_markup_in_names_headers_and_bodies_stays_text(page, sign_in, ch, reject
     page.get_by_role("link", name="Dead letters").click()
     page.locator(".group summary").click()
     page.locator(".message").click()
-    shows_it(8)
+    # The group, the preview, the body, the history's queue and key, and both sides of the header.
+    shows_it(7)
     page.get_by_role("button", name="Redrive", exact=True).click()
     page.keyboard.press("Enter")
     assert ch.delivery().body.decode() == MARKUP

@@ -1,6 +1,6 @@
 // One queue: its traffic, messages, consumers and settings, and what can be done to it.
 
-import { get, peek, queuePath, send } from "../api.js";
+import { explain, get, peek, queuePath, send } from "../api.js";
 import { ask, attempt, notify } from "../dialog.js";
 import { address, badge, button, card, element, facts, heading, muted, name, tile, update } from "../dom.js";
 import { bytes, count, counted, field } from "../format.js";
@@ -69,13 +69,15 @@ function messagesCard(queue) {
   redrive.hidden = more.hidden = true;
 
   async function load() {
-    await attempt(async () => {
+    try {
       const messages = await peek(queue, wanted);
       const none = element("p", { class: "empty" }, "No message is waiting.");
       list.replaceChildren(...(messages.length ? messageList(messages, queue.vhost) : [none]));
       more.hidden = messages.length < wanted || wanted === MAX_MESSAGES;
       redrive.hidden = !messages.some((message) => deaths(message).length);
-    });
+    } catch (error) {
+      list.replaceChildren(element("p", { class: "empty" }, explain(error)));
+    }
   }
 
   const title = ["Messages ", muted("Looking takes nothing from the queue")];
