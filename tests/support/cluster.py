@@ -3,12 +3,22 @@
 import os
 import shutil
 import signal
+from collections import deque
 from contextlib import contextmanager, nullcontext
 
 from support.harness import eventually
 from support.process import Dassie, free_ports, run_dassie
 
 PATIENCE = 30
+recent_ports = deque(maxlen=100)
+
+
+def unused_port():
+    """The system would offer the ports of a node that is not running again."""
+    while (port := free_ports(1)[0]) in recent_ports:
+        pass
+    recent_ports.append(port)
+    return port
 
 
 class Node(Dassie):
@@ -59,10 +69,11 @@ class Cluster:
 
     def add_node(self, address=None):
         number = len(self.nodes) + 1
-        address = address or f"127.0.0.1:{free_ports(1)[0]}"
-        self.nodes.append(Node(number, address, self.home / str(number)))
-        self.configure(self.nodes[-1:])
-        return self.nodes[-1]
+        node = Node(number, address or f"127.0.0.1:{unused_port()}", self.home / str(number))
+        node.port, node.http_port = unused_port(), unused_port()
+        self.nodes.append(node)
+        self.configure([node])
+        return node
 
     def configure(self, nodes):
         for node in nodes:
