@@ -19,6 +19,8 @@ pub const HANDSHAKE_FRAME_MAX: u32 = 8192;
 const MIN_FRAME_MAX: u32 = 4096;
 const OFFER: Tune = Tune { channel_max: 2047, frame_max: 131_072, heartbeat: 60 };
 const READ_BYTES: usize = 1024;
+/// The greeting of AMQP 0-9, which older releases of py-amqp send although they speak 0-9-1.
+const OLDER_PROTOCOL_HEADER: [u8; PROTOCOL_HEADER.len()] = *b"AMQP\x01\x01\x00\x09";
 
 const CAPABILITIES: [&str; 9] = [
     "authentication_failure_close",
@@ -137,7 +139,7 @@ impl<S: Transport> Handshake<'_, S> {
             }
         };
         self.unread.drain(..PROTOCOL_HEADER.len());
-        if greeting != PROTOCOL_HEADER {
+        if greeting != PROTOCOL_HEADER && greeting != OLDER_PROTOCOL_HEADER {
             self.write(&PROTOCOL_HEADER).await?;
             return Err(HandshakeError::OtherProtocol(greeting));
         }

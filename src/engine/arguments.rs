@@ -124,7 +124,8 @@ impl<'a> Arguments<'a> {
             let (received, current) = match (self.table.get(name), current.get(name)) {
                 (None, None) => continue,
                 (Some(received), Some(current)) if received.equivalent(current) => continue,
-                (Some(received), Some(current)) if received.tag() == current.tag() => {
+                // The types are named only where the values would read the same.
+                (Some(received), Some(current)) if received.to_string() != current.to_string() => {
                     (format!("'{received}'"), format!("'{current}'"))
                 }
                 (received, current) => (typed(received), typed(current)),

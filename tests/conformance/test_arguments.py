@@ -64,3 +64,10 @@ def test_inequivalent_argument(ch, broker, before, after, detail):
     )
     with ch.refused(406, "queue.declare", text):
         ch.queue(after and {"x-message-ttl": after}, name=queue)
+
+
+def test_inequivalent_integers_of_two_widths_are_quoted_without_their_types(ch, broker):
+    queue = ch.queue({"x-max-length": Field("I", 100_000)})
+    text = f"inequivalent arg 'x-max-length' for queue '{queue}' in vhost '{broker.vhost}': "
+    with ch.refused(406, "queue.declare", text + "received '5' but current is '100000'"):
+        ch.queue({"x-max-length": Field("s", 5)}, name=queue)

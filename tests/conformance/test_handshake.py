@@ -113,3 +113,10 @@ def test_close_is_answered_with_channels_still_open(conn, ch):
     conn.control.call("connection.close", code=200)
     assert ch.inbox == []
     conn.abort()
+
+
+def test_the_greeting_of_amqp_0_9_is_served_as_0_9_1(connect):
+    conn = connect(handshake=False)
+    conn.write(b"AMQP\x01\x01\x00\x09")
+    start = conn.control.expect("connection.start")
+    assert (start.major, start.minor) == (0, 9)
