@@ -115,3 +115,8 @@ def test_message_size_limit(ch, bystander):
     ):
         ch.publish(queue, bytes(MAX_MESSAGE_SIZE + 1))
     bystander.stays_empty(queue)
+
+
+def test_a_name_that_is_not_utf_8_is_a_frame_error(conn, ch, bystander):
+    with conn.refused(501):
+        ch.queue(name=b"caf\xe9")

@@ -48,7 +48,7 @@ impl Fault {
             Self::Frame(_) => Code::FrameError,
             Self::Method(MethodError::Unknown(_)) => Code::CommandInvalid,
             Self::Method(MethodError::Malformed(_, cause)) | Self::Header(cause) => match cause {
-                SyntaxError::Truncated | SyntaxError::TrailingBytes => Code::FrameError,
+                SyntaxError::Truncated | SyntaxError::TrailingBytes | SyntaxError::NotUtf8 => Code::FrameError,
                 _ => Code::SyntaxError,
             },
             Self::MisplacedHeartbeat(_)
