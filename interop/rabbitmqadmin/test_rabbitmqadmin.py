@@ -11,6 +11,9 @@ import pytest
 from runner import toolchains
 from support.harness import eventually
 
+# The first run compiles it, which takes minutes.
+pytestmark = pytest.mark.long
+
 VERSION = "2.35.0"
 #: RabbitMQ's lists follow its statistics, which come every five seconds.
 PATIENCE = 30
