@@ -10,14 +10,16 @@ use tokio::time::Instant;
 
 use super::disk::Disk;
 use super::{NodeError, now};
-use crate::engine::io::{Batch, ConnectionId, Output, Peer};
+use crate::engine::io::{Batch, Command, ConnectionId, Output, Peer};
 use crate::engine::job::JobResult;
 use crate::engine::refusal::Refusal;
 use crate::engine::{Engine, JobKey, ReadId};
 
 const MAX_INPUTS_PER_TURN: usize = 128;
-/// One is being synced, and the storage thread finds the next ready the moment that sync returns.
-const MAX_COMMITS_IN_FLIGHT: usize = 2;
+/// One is being synced, and the storage thread finds the others ready the moment that sync returns.
+const MAX_COMMITS_IN_FLIGHT: usize = 4;
+/// A turn and a commit cost more than the messages in a read below this size.
+const SMALL_READ_BYTES: usize = 16 << 10;
 /// Deadlines are calendar times, and the calendar clock can be set.
 const MAX_SLEEP_MILLIS: u64 = 1000;
 
@@ -57,13 +59,24 @@ pub struct Driver {
     /// Ascending by the commit that each waits for.
     replies: VecDeque<(CommitNumber, Respond)>,
     jobs: HashMap<JobKey, RespondWith>,
+    /// Whether the latest publishes came in a small read.
+    is_trickling: bool,
     stopping: bool,
 }
 
 impl Driver {
     pub fn new(engine: Engine, disk: Disk) -> Self {
-        let (connections, jobs) = Default::default();
-        Self { engine, disk, connections, durable: CommitNumber(0), replies: VecDeque::new(), jobs, stopping: false }
+        let (connections, replies, jobs) = Default::default();
+        Self {
+            engine,
+            disk,
+            connections,
+            durable: CommitNumber(0),
+            replies,
+            jobs,
+            is_trickling: false,
+            stopping: false,
+        }
     }
 
     pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Input>) -> Result<(), NodeError> {
@@ -78,8 +91,7 @@ impl Driver {
             }
             match self.engine.next_deadline() {
                 Some(deadline) if deadline <= now => {
-                    tokio::task::yield_now().await;
-                    inputs.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_INPUTS_PER_TURN));
+                    gather(&mut inbox, &mut inputs).await;
                     continue;
                 }
                 // Setting a timer costs more than waking early, so it is only ever moved forward.
@@ -94,6 +106,10 @@ impl Driver {
                 biased;
                 _ = inbox.recv_many(&mut inputs, MAX_INPUTS_PER_TURN) => {}
                 () = &mut sleep, if armed_for.is_some() => armed_for = None,
+            }
+            // The runtime runs a woken task next, which would give each read a turn and a commit of its own.
+            if self.is_trickling {
+                gather(&mut inbox, &mut inputs).await;
             }
         }
         drop(inbox);
@@ -137,7 +153,12 @@ impl Driver {
                 self.connections.insert(id, outputs);
                 let _ = verdict.send(self.engine.connect(id, *peer));
             }
-            Input::Commands(id, batch) => self.engine.commands(id, batch),
+            Input::Commands(id, batch) => {
+                if let Some((_, Command::Publish(last))) = batch.commands.last() {
+                    self.is_trickling = last.buffer.len() < SMALL_READ_BYTES;
+                }
+                self.engine.commands(id, batch);
+            }
             Input::Written(id, weight) => self.engine.written(id, weight),
             Input::Disconnect(id) => {
                 self.connections.remove(&id);
@@ -164,4 +185,10 @@ impl Driver {
         }
         Ok(())
     }
+}
+
+/// Lets every connection that is ready have its say first. It waits for nothing.
+async fn gather(inbox: &mut mpsc::UnboundedReceiver<Input>, inputs: &mut Vec<Input>) {
+    tokio::task::yield_now().await;
+    inputs.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_INPUTS_PER_TURN));
 }

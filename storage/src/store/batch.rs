@@ -8,6 +8,7 @@ use rocksdb::{WriteBatch, WriteOptions};
 use super::database::{Access, Column, Database};
 use super::error::{Context, Result};
 use super::ledger::{self, Discarded, Ledger};
+use super::padding::Padding;
 use super::replica::Logging;
 use crate::{Change, Id, Key, Owner, UnixMillis, record};
 
@@ -20,6 +21,7 @@ pub(super) struct Books {
     pub stamp: u64,
     pub next_discard: u64,
     pub litter: [Litter; 4],
+    pub padding: Padding,
 }
 
 /// What a column has gathered since it was last compacted.
@@ -139,7 +141,11 @@ impl<'a> Batch<'a> {
             }
             self.batch.put_cf(catalog, Ledger::Stamps.key(self.books.stamp + 1), NOTHING);
         }
+        let bytes = self.batch.size_in_bytes();
         self.database.db.write_opt(self.batch, &options).context("write to", &self.database.path)?;
+        if self.database.logging == Logging::On {
+            self.books.padding.after_write(&self.database.path, bytes);
+        }
         self.books.stamp += 1;
         Ok(self.books.stamp)
     }

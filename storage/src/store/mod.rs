@@ -12,6 +12,7 @@ mod expiry;
 mod gaps;
 mod janitor;
 mod ledger;
+mod padding;
 mod reader;
 mod reclaimer;
 mod recovery;

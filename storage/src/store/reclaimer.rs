@@ -18,6 +18,12 @@ const MIN_REST: Duration = Duration::from_secs(3);
 const REST_FACTOR: u32 = 20;
 /// Less than this is not worth any work.
 const TRIFLE_BYTES: u64 = 256 << 10;
+/// The same while writes go on. A round flushes, and the syncs of that moment wait for it.
+const BUSY_TRIFLE_BYTES: u64 = 64 << 20;
+/// Syncs are slower while a log grows, so logs outlast a pause between bursts: a second for so many bytes.
+const LOG_BYTES_PER_QUIET_SECOND: u64 = 5 << 20;
+/// Leaves room for the zeros ahead of the writer.
+const IDLE_LOG_BYTES: u64 = 2 * TRIFLE_BYTES;
 /// The log in use and the two that wait to be reused, and one to spare.
 const LOG_TURNS: u32 = 4;
 
@@ -26,6 +32,8 @@ pub(super) struct Reclaimer {
     took: Duration,
     /// The stamp at the end of the last round.
     stamp: u64,
+    /// When a round last found that somebody had written.
+    busy_at: Instant,
 }
 
 impl Reclaimer {
@@ -37,7 +45,7 @@ impl Reclaimer {
             let tables = tables.iter().filter(|table| table.column_family_name == column.name());
             books.litter[column as usize].deleted += tables.map(|table| table.num_deletions).sum::<u64>();
         }
-        Ok(Self { finished_at: Instant::now(), took: Duration::ZERO, stamp: books.stamp })
+        Ok(Self { finished_at: Instant::now(), took: Duration::ZERO, stamp: books.stamp, busy_at: Instant::now() })
     }
 
     pub fn step(&mut self, database: &Database) -> Result<()> {
@@ -46,11 +54,15 @@ impl Reclaimer {
         }
         let is_quiet = database.books.lock().stamp == self.stamp;
         let began = Instant::now();
+        if !is_quiet {
+            self.busy_at = began;
+        }
         if is_quiet || self.took <= MIN_REST / REST_FACTOR {
             for column in Column::ALL {
-                tidy(database, column)?;
+                tidy(database, column, if is_quiet { TRIFLE_BYTES } else { BUSY_TRIFLE_BYTES })?;
             }
-            if is_quiet && database.access != Access::Scratch {
+            let quiet_seconds = (began - self.busy_at).as_secs();
+            if database.access != Access::Scratch && log_bytes(database)? < quiet_seconds * LOG_BYTES_PER_QUIET_SECOND {
                 shrink_logs(database)?;
             }
             self.took = began.elapsed();
@@ -63,7 +75,7 @@ impl Reclaimer {
     }
 }
 
-fn tidy(database: &Database, column: Column) -> Result<()> {
+fn tidy(database: &Database, column: Column, trifle_bytes: u64) -> Result<()> {
     let litter = database.books.lock().litter[column as usize];
     let expired = if litter.expired_by <= expiry::now() { litter.expiring } else { 0 };
     let dead = litter.deleted + expired;
@@ -71,20 +83,20 @@ fn tidy(database: &Database, column: Column) -> Result<()> {
     let (tables, blobs) = (number(properties::LIVE_SST_FILES_SIZE)?, number(c"rocksdb.live-blob-file-size")?);
     // Compacting costs as much as the tables are large, so it must promise to free about as much.
     let pays = blobs > tables || dead * 4 >= number(properties::ESTIMATE_NUM_KEYS)?;
-    if dead > 0 && pays && tables + blobs > TRIFLE_BYTES {
+    if dead > 0 && pays && tables + blobs > trifle_bytes {
         compact(database, column, None)?;
         let remaining = &mut database.books.lock().litter[column as usize];
         remaining.deleted -= litter.deleted;
         remaining.expiring -= expired;
     }
-    unpin_blob_files(database, column)
+    unpin_blob_files(database, column, trifle_bytes)
 }
 
 /// Copies the live values out of the blob files, once those are mostly garbage.
-fn unpin_blob_files(database: &Database, column: Column) -> Result<()> {
+fn unpin_blob_files(database: &Database, column: Column, trifle_bytes: u64) -> Result<()> {
     let garbage = database.number(column, c"rocksdb.live-blob-file-garbage-size")?;
     let live = database.number(column, c"rocksdb.live-blob-file-size")?.saturating_sub(garbage);
-    if garbage <= live.max(TRIFLE_BYTES) {
+    if garbage <= live.max(trifle_bytes) {
         return Ok(());
     }
     // The old files go only when the copy is whole, so it must not fill the disk.
@@ -115,12 +127,16 @@ pub(super) fn compact(database: &Database, column: Column, range: Option<(&[u8],
 /// A recycled log keeps its size until it is closed after a shorter use, so each gets a short turn.
 fn shrink_logs(database: &Database) -> Result<()> {
     for _ in 0..LOG_TURNS {
-        let logs = directory::list_with_extension(&database.path, "log")?;
-        if logs.iter().filter_map(|log| log.metadata().ok()).map(|log| log.len()).sum::<u64>() <= TRIFLE_BYTES {
+        if log_bytes(database)? <= IDLE_LOG_BYTES {
             break;
         }
         Batch::new(database, 0).write()?;
         database.flush()?;
     }
     Ok(())
+}
+
+fn log_bytes(database: &Database) -> Result<u64> {
+    let logs = directory::list_with_extension(&database.path, "log")?;
+    Ok(logs.iter().filter_map(|log| log.metadata().ok()).map(|log| log.len()).sum())
 }

@@ -14,7 +14,7 @@ fn an_unsynced_tail_may_be_cut_zeroed_or_garbled() {
     let store = open(dir.path());
     write(&store, [put_run(LANE, 0, 5000)]);
     let log = largest(dir.path(), ".log");
-    let (synced, witness) = (size(&log), fs::read(dir.path().join("SYNCED")).unwrap());
+    let (synced, witness) = (written_bytes(&log), fs::read(dir.path().join("SYNCED")).unwrap());
     (1..6).for_each(|last| write_unsynced(&store, [put_run(LANE, last, 20_000)]));
     drop(store);
     fs::write(dir.path().join("SYNCED"), witness).unwrap();
@@ -38,6 +38,22 @@ fn an_unsynced_tail_may_be_cut_zeroed_or_garbled() {
 
         assert!(!found.is_empty() && found.iter().copied().eq(0..found.len() as u64), "round {round}: {found:?}");
     }
+}
+
+#[test]
+fn small_writes_seldom_grow_the_log_and_survive_a_crash_before_its_zeros_are_cut() {
+    let (dir, crashed) = (tempdir().unwrap(), tempdir().unwrap());
+    let store = open(dir.path());
+    let mut sizes = Vec::new();
+    for last in 0..500 {
+        write(&store, [put_run(LANE, last, 200)]);
+        sizes.push(size(&largest(dir.path(), ".log")));
+    }
+    copy_tree(dir.path(), crashed.path());
+
+    sizes.dedup();
+    assert!(sizes.len() < 25, "{sizes:?}");
+    assert_eq!(lasts(&open(crashed.path()), LANE), (0..500).collect::<Vec<_>>());
 }
 
 const VICTIM_DIR: &str = "DASSIE_TEST_VICTIM_DIR";

@@ -100,7 +100,7 @@ fn a_hole_in_the_middle_of_the_log_is_refused() {
     let mut ends = Vec::new();
     for last in 0..3 {
         write(&store, [put_run(LANE, last, 80)]);
-        ends.push(size(&log));
+        ends.push(written_bytes(&log));
     }
     drop(store);
     edit(&log, |bytes| drop(bytes.drain(ends[0]..ends[1])));

@@ -182,3 +182,8 @@ pub fn write_sample(dir: &Path) {
         }
     }
 }
+
+/// How far an open log has been written. Zeros may follow, and no write ends in one.
+pub fn written_bytes(log: &Path) -> usize {
+    fs::read(log).unwrap().iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
+}
