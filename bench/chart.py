@@ -146,7 +146,7 @@ def main() -> None:
     rows = []
     with (
         tempfile.TemporaryDirectory(dir=options.scratch) as scratch,
-        Broker(options.dassie, Path(scratch, "ours"), options.port, "--log-level=warn") as ours,
+        Broker(options.dassie, Path(scratch, "ours"), options.port) as ours,
         Broker("rabbitmq", Path(scratch, "theirs"), options.port + 1) as theirs,
     ):
         print(f"{'messages a second':34}{'Dassie':>11}{'RabbitMQ':>11}{'lead':>8}")

@@ -24,7 +24,8 @@ class Feature:
 
 
 FEATURES = {
-    "topic": Feature("bindings={size}", 1 / 2, 100_000, baseline="bindings=100"),
+    "topic": Feature("bindings={size}", 0.7, 10_000),
+    "topic-growth": Feature("bindings={size}", 1 / 2, 100_000, baseline="bindings=100"),
     "dedup": Feature(DEDUPLICATING, 1 / 3, 10_000_000, history=DEDUPLICATING + " count={size}"),
     "producer": Feature("producer=1", 1 / 3),
     "groups": Feature("groups={size}", 1 / 3, 10_000),

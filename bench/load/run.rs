@@ -65,6 +65,7 @@ pub fn measure(plan: Plan) {
         plan,
     };
     let pid = run.plan.pid;
+    let mut consumed_by_second = vec![0];
     let (seconds, cpu, memory_kib, mut latencies) = std::thread::scope(|scope| {
         let publishing: Vec<_> = (0..publishers).map(|id| scope.spawn(move || publisher::publish(run, id))).collect();
         let consuming: Vec<_> = (0..consumers).map(|id| scope.spawn(move || consumer::consume(run, id))).collect();
@@ -73,6 +74,9 @@ pub fn measure(plan: Plan) {
         while !finished(&publishing) || !finished(&consuming) {
             run.publishing_ended.store(finished(&publishing), SeqCst);
             memory_kib = memory_kib.max(broker::memory_kib(pid));
+            if began.elapsed().as_secs() >= consumed_by_second.len() as u64 && !finished(&publishing) {
+                consumed_by_second.push(run.consumed.load(SeqCst));
+            }
             std::thread::sleep(Duration::from_millis(20));
         }
         let latencies: Vec<u64> = consuming.into_iter().flat_map(|thread| thread.join().unwrap()).collect();
@@ -84,9 +88,11 @@ pub fn measure(plan: Plan) {
     latencies.sort_unstable();
     let micros = |share: f64| latencies.get((latencies.len() as f64 * share) as usize).map_or(0, |nanos| nanos / 1000);
     let messages = (run.published.load(SeqCst) * run.plan.copies()) as f64;
+    let slowest_second = consumed_by_second.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(0);
     let figures = [
         format!(r#""messages": {messages}"#),
         format!(r#""per_second": {:.0}"#, messages / seconds),
+        format!(r#""slowest_second": {slowest_second}"#),
         format!(r#""cpu_us_per_message": {:.2}"#, cpu * 1e6 / messages),
         format!(r#""memory_mib": {}"#, memory_kib / 1024),
         format!(r#""p50_us": {}"#, micros(0.5)),
