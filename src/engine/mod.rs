@@ -41,7 +41,7 @@ mod queue;
 mod queues;
 mod recovery;
 pub mod refusal;
-mod routing;
+pub mod routing;
 mod schedule;
 pub mod settings;
 mod settle;
