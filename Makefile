@@ -44,8 +44,8 @@ simulate: ## Simulate faults with random seeds; SIMULATION_SECONDS=600 sets how 
 fuzz: ## Fuzz the parsers and a whole connection; FUZZ_SECONDS=60 sets how long each
 	scripts/fuzz
 
-bench: build ## Speed beside RabbitMQ; BENCH=backlog chooses another script in bench/
-	"$$(scripts/python-env tests/requirements.txt)/bin/python" -B bench/$(or $(BENCH),compare).py "$(BINARY)" $(ARGS)
+bench: build ## Chart the speed beside RabbitMQ's; BENCH=backlog chooses another script in bench/
+	"$$(scripts/python-env tests/requirements.txt)/bin/python" -B bench/$(or $(BENCH),chart).py "$(BINARY)" $(ARGS)
 
 # Its own directory, so that neither this build nor the usual one undoes the other.
 package: ## Make a tarball and a .deb in target/packages

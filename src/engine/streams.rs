@@ -106,6 +106,13 @@ impl Engine {
             if self.fuel <= 0 {
                 return Err(Wait::Turn);
             }
+            let stream = self.queues[key].stream.as_mut();
+            let next_run = stream.and_then(|stream| stream.next_run(consumer, &mut self.journal));
+            if next_run.map(|(run, _)| run.data_bytes()).is_some_and(|bytes| self.is_too_large_for_now(bytes)) {
+                self.starve(consumer);
+                self.leave_line(key);
+                continue;
+            }
             idle = if self.serve_reader(key, consumer, credit) { 0 } else { idle + 1 };
             self.queues[key].line.rotate_left(1);
         }

@@ -61,20 +61,54 @@ pub struct Ticket {
     pub group: Option<Box<[u8]>>,
 }
 
+impl Ticket {
+    /// A group's name is also kept among the busy ones.
+    fn bytes(&self) -> usize {
+        let len = |name: &Option<Box<[u8]>>| name.as_ref().map_or(0, |name| name.len());
+        TICKET_BYTES + len(&self.deduplication_key) + 2 * len(&self.group)
+    }
+}
+
+/// By lane and sequence.
+#[derive(Default)]
+pub struct Tickets {
+    issued: HashMap<(u16, u64), Ticket>,
+    bytes: usize,
+}
+
+impl Tickets {
+    pub fn insert(&mut self, message: (u16, u64), ticket: Ticket) {
+        self.bytes += ticket.bytes();
+        self.bytes -= self.issued.insert(message, ticket).map_or(0, |replaced| replaced.bytes());
+    }
+
+    #[inline]
+    pub fn remove(&mut self, message: &(u16, u64)) -> Option<Ticket> {
+        self.issued.remove(message).inspect(|ticket| self.bytes -= ticket.bytes())
+    }
+}
+
+impl std::ops::Deref for Tickets {
+    type Target = HashMap<(u16, u64), Ticket>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.issued
+    }
+}
+
 /// What only queues with retries, groups or deduplication have.
 pub struct Side {
     /// Replaced by a purge, which so gives up every key under the old one.
     pub shelf: Owner,
     pub waiting: Schedule,
     pub groups: Groups,
-    /// By lane and sequence.
-    pub tickets: HashMap<(u16, u64), Ticket>,
+    pub tickets: Tickets,
 }
 
 impl Side {
     pub fn new(key: QueueKey, shelf: Owner, waiting: catalog::Waiting, groups: catalog::Groups) -> Self {
         let waiting = Schedule::new(shelf, Task::Queue(key), waiting);
-        Self { shelf, waiting, groups: Groups::new(shelf, groups), tickets: HashMap::default() }
+        Self { shelf, waiting, groups: Groups::new(shelf, groups), tickets: Tickets::default() }
     }
 }
 
@@ -241,15 +275,14 @@ impl Queue {
     }
 
     pub fn resident_bytes(&self) -> usize {
-        let side =
-            self.side.as_ref().map_or(0, |side| side.waiting.resident_bytes() + side.tickets.len() * TICKET_BYTES);
+        let side = self.side.as_ref().map_or(0, |side| side.waiting.resident_bytes() + side.tickets.bytes);
         let stream = self.stream.as_ref().map_or(0, |stream| stream.resident_bytes());
         self.lanes.iter().map(Lane::resident_bytes).sum::<usize>() + side + stream
     }
 
     /// The part of [`Self::resident_bytes`] that eviction leaves.
     pub fn pinned_bytes(&self) -> usize {
-        let tickets = self.side.as_ref().map_or(0, |side| side.tickets.len() * TICKET_BYTES);
+        let tickets = self.side.as_ref().map_or(0, |side| side.tickets.bytes);
         self.lanes.iter().map(Lane::pinned_bytes).sum::<usize>() + tickets
     }
 
