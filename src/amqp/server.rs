@@ -74,7 +74,11 @@ impl Server {
     ) -> Arc<Self> {
         Arc::new(Self {
             intake: Intake::new(node.intake_bytes()),
-            cluster_name: format!("dassie@{}", rustix::system::uname().nodename().to_string_lossy()),
+            // The HTTP API's `node`. By it the command line knows that both ports are one broker's.
+            cluster_name: match &cluster {
+                Some(cluster) => cluster.status().own.name(),
+                None => format!("dassie@{}", rustix::system::uname().nodename().to_string_lossy()),
+            },
             seats: Arc::new(Semaphore::new(limits.max_connections)),
             doorstep: Arc::new(Semaphore::new(limits.max_turned_away)),
             node,

@@ -144,7 +144,13 @@ impl Broker {
         let access = Access::new(node.handle(), config.loopback_users.clone());
         let handle = node.handle();
         match &mut node {
-            Core::Single(_) => populate(&config, &handle, &access).await.map_err(Cause::Populate)?,
+            Core::Single(_) => {
+                if let Err(cause) = populate(&config, &handle, &access).await {
+                    // RocksDB aborts a process that exits while another thread is closing it.
+                    let _ = node.stop().await;
+                    return Err(Cause::Populate(cause));
+                }
+            }
             Core::Member(cluster) => cluster.run(populate_when_leading(config.clone(), handle, access.clone())),
         }
         let (stopping, stopped) = Stopping::channel();

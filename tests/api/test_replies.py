@@ -16,6 +16,8 @@ REQUIRED = {
     "queues/shop/orders.new": "name vhost type durable auto_delete exclusive arguments policy node "
     "operator_policy effective_policy_definition messages messages_ready messages_unacknowledged "
     "message_bytes message_bytes_ready message_bytes_unacknowledged consumers memory state "
+    "messages_persistent messages_ram messages_ready_ram messages_unacknowledged_ram "
+    "message_bytes_persistent message_bytes_ram "
     "consumer_utilisation head_message_timestamp message_stats consumer_details",
     "queues/shop/orders.paid": "delivery_limit leader members single_active_consumer_tag",
     "nodes": "name being_drained running uptime mem_used mem_limit mem_alarm disk_free partitions "
@@ -135,6 +137,27 @@ def test_rates_rise_with_traffic_and_fall_to_zero_after_it(admin):
     eventually(lambda: min(rates()) > 0, True, patience=30)
     eventually(rates, {0}, patience=30)
     assert "idle_since" in admin.get("queues/%2F/q")
+
+
+def test_a_queue_says_what_is_persistent_and_what_is_in_memory(admin, dassie):
+    channel = dassie.channel()
+    channel.queue(name="q", durable=True)
+    for text, mode in [("a", 2), ("bb", 2), ("cccc", 1)]:
+        admin.publish("q", text, delivery_mode=mode)
+    channel.fetch("q")
+    expected = {
+        "messages_persistent": 2,
+        "message_bytes_persistent": 3,
+        "messages_ram": 3,
+        "messages_ready_ram": 2,
+        "messages_unacknowledged_ram": 1,
+        "message_bytes_ram": 7,
+    }
+    path = f"queues/%2F/q?columns={','.join(expected)}"
+    assert admin.get(path) == expected
+    dassie.restart()
+    on_disk = {"messages_persistent": 2, "message_bytes_persistent": 3}
+    assert admin.get(path) == dict.fromkeys(expected, 0) | on_disk
 
 
 @pytest.mark.parametrize(("limit", "shown"), [({}, 20), ({"x-delivery-limit": -1}, "unlimited")])

@@ -52,8 +52,9 @@ def test_guest_does_not_appear_when_the_last_imported_user_is_deleted(start_with
 
 
 def test_a_bad_entry_stops_start_up_and_is_named(start_with):
-    with pytest.raises(StartFailed, match="cannot import .*definitions.json: .*nowhere"):
+    with pytest.raises(StartFailed, match="cannot import .*definitions.json: .*nowhere") as failure:
         start_with({"queues": [{**QUEUE, "vhost": "nowhere"}]})
+    assert failure.value.status == 1
 
 
 def test_a_missing_file_stops_start_up(start_dassie, tmp_path):

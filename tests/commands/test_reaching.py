@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from support.cluster import Cluster
 from support.harness import eventually
 from tls import authority
 
@@ -87,3 +88,15 @@ def test_completions_know_the_commands_and_their_flags(cli_answered, shell):
     assert "redrive" in script and "keep-routing-key" in script
     if shell == "bash":
         subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+
+
+def test_consume_finds_the_amqp_port_through_any_node_of_a_cluster(cli_for, tmp_path):
+    cluster = Cluster(tmp_path)
+    try:
+        cli_for(cluster.start().nodes[0])("queues", "declare", "q")
+        for cli in map(cli_for, cluster.nodes):
+            cli("publish", "q", "hello")
+            assert cli("consume", "q") == "hello\n"
+    finally:
+        for node in cluster.nodes:
+            node.close()

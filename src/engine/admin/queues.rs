@@ -10,6 +10,7 @@ use crate::engine::counters::Event;
 use crate::engine::policy::Definition;
 use crate::engine::queue::Queue;
 use crate::engine::queue::lane::Tally;
+use crate::engine::queue::residence::Residence;
 use crate::engine::refusal::Refusal;
 use crate::engine::{ConsumerKey, Engine, QueueKey, VhostKey};
 
@@ -30,6 +31,7 @@ pub struct QueueView {
     pub reading: Reading,
     pub ready: Tally,
     pub unacked: Tally,
+    pub residence: Residence,
     pub delayed: u64,
     pub held: u64,
     pub dead_letters_dropped: u64,
@@ -105,6 +107,7 @@ impl Engine {
             reading: Reading::of_queue(queue),
             ready: queue.ready(),
             unacked: queue.unacked(),
+            residence: queue.residence(),
             delayed: queue.delayed(),
             held: queue.held(),
             dead_letters_dropped: queue.counters[Event::DroppedDead],

@@ -5,6 +5,7 @@
 pub mod groups;
 pub mod lane;
 mod purge;
+pub mod residence;
 pub mod retry;
 pub mod run;
 pub mod settings;

@@ -75,12 +75,19 @@ fn describe_contents(queue: &QueueView, api: &Api, object: &mut Object<'_>) {
     if object.wants("messages") {
         object.merge(figures.to_json(DEPTH));
     }
+    let (residence, bytes) = (queue.residence, queue.ready.bytes + queue.unacked.bytes);
     let stats = || figures.to_json(&[&[("publish", Stat::Publish)], DELIVERING].concat()).into();
     object
         .put_with("message_stats", stats)
         .put("messages_delayed", queue.delayed)
         .put("messages_held", queue.held)
-        .put("message_bytes", queue.ready.bytes + queue.unacked.bytes)
+        .put("messages_persistent", residence.persistent.count)
+        .put("messages_ram", residence.ready_in_memory + residence.unacked_in_memory)
+        .put("messages_ready_ram", residence.ready_in_memory)
+        .put("messages_unacknowledged_ram", residence.unacked_in_memory)
+        .put("message_bytes", bytes)
+        .put("message_bytes_persistent", residence.persistent.bytes)
+        .put("message_bytes_ram", residence.bytes_in_memory.min(bytes))
         .put("message_bytes_ready", queue.ready.bytes)
         .put("message_bytes_unacknowledged", queue.unacked.bytes)
         .put("dead_letters_dropped", queue.dead_letters_dropped)
