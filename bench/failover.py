@@ -111,10 +111,10 @@ def main() -> int:
         channel, found = connect(nodes[1]), Counter[str]()
         channel.basic_qos(prefetch_count=500)
         for delivery, _, body in channel.consume("work", inactivity_timeout=3):
-            if delivery is None:
+            if delivery is None or body is None:
                 break
             found[body.decode()] += 1
-            channel.basic_ack(delivery.delivery_tag)
+            channel.basic_ack(delivery.delivery_tag or 0)
     confirmed = [label for publisher in publishers for label in publisher.confirmed]
     lost, doubled = (
         sum(found[label] == 0 for label in confirmed),
