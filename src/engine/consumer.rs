@@ -45,6 +45,8 @@ pub struct Consumer {
     /// The lane and sequence of the message it holds that may be what crashes consumers.
     pub suspect: Option<(u16, u64)>,
     in_line: bool,
+    /// It is the single active consumer only until it has settled what it holds.
+    outranked: bool,
     pub stalled: bool,
     pub starved: bool,
 }
@@ -69,6 +71,7 @@ impl Engine {
             last_tag: 0,
             suspect: None,
             in_line: false,
+            outranked: false,
             stalled: false,
             starved: false,
         });
@@ -181,31 +184,36 @@ impl Engine {
     }
 
     /// Picks the single active consumer: the longest waiting, or on a quorum queue the one of highest
-    /// priority, once the present one holds nothing.
+    /// priority. One that is outranked gets nothing more, and hands over once it holds nothing.
     pub(super) fn elect(&mut self, key: QueueKey) {
         let queue = &mut self.queues[key];
-        let by_priority = queue.settings.kind == Kind::Quorum;
-        let is_secure = |active| !by_priority || self.consumers[active].unacked > 0;
-        if !queue.settings.single_active_consumer || queue.sole_consumer.is_some_and(is_secure) {
+        let (active, by_priority) = (queue.sole_consumer, queue.settings.kind == Kind::Quorum);
+        if !queue.settings.single_active_consumer || active.is_some() && !by_priority {
             return;
         }
         let rank = |consumer: &ConsumerKey| {
             let priority = if by_priority { self.consumers[*consumer].priority } else { 0 };
-            (std::cmp::Reverse(priority), Some(*consumer) != queue.sole_consumer)
+            (std::cmp::Reverse(priority), Some(*consumer) != active)
         };
-        let elected = queue.consumers.iter().map(|(_, consumer)| *consumer).min_by_key(rank);
-        if let Some(consumer) = elected.filter(|_| elected != queue.sole_consumer) {
-            queue.sole_consumer = elected;
-            self.line_up(consumer);
+        let Some(best) = queue.consumers.iter().map(|(_, consumer)| *consumer).min_by_key(rank) else { return };
+        if let Some(outranked) = active.filter(|active| *active != best && self.consumers[*active].unacked > 0) {
+            self.consumers[outranked].outranked = true;
+            return;
+        }
+        queue.sole_consumer = Some(best);
+        if std::mem::take(&mut self.consumers[best].outranked) || active != Some(best) {
+            self.line_up(best);
         }
     }
 
     pub(super) fn set_prefetch(&mut self, key: ChannelKey, count: u16, shared: bool) {
-        let channel = &mut self.channels[key];
+        // As in RabbitMQ, a limit for each consumer lifts the shared one, but not the other way round.
+        self.channels[key].shared_prefetch = if shared { count } else { 0 };
+        self.wake_held_back(key);
         if shared {
-            channel.shared_prefetch = count;
-            return self.wake_held_back(key);
+            return;
         }
+        let channel = &mut self.channels[key];
         channel.consumer_prefetch = count;
         if self.connections[channel.connection].qos_reaches_consumers {
             for consumer in channel.consumers.values().copied().collect::<Vec<_>>() {
@@ -259,8 +267,8 @@ impl Engine {
         loop {
             let queue = &self.queues[key];
             let (_, consumer) = *queue.line.front()?;
-            let credit =
-                if queue.sole_consumer.is_none_or(|sole| sole == consumer) { self.credit(consumer) } else { 0 };
+            let is_served = queue.sole_consumer.is_none_or(|sole| sole == consumer && !self.consumers[sole].outranked);
+            let credit = if is_served { self.credit(consumer) } else { 0 };
             if credit > 0 {
                 return Some((consumer, credit));
             }
@@ -282,13 +290,13 @@ impl Engine {
             }
             return 0;
         }
-        if consumer.no_ack {
-            return u64::MAX;
-        }
         let left = |limit: u16, held: u64| if limit == 0 { u64::MAX } else { u64::from(limit).saturating_sub(held) };
         let (own, shared) = (left(consumer.prefetch, consumer.unacked), left(channel.shared_prefetch, channel.pushed));
         if shared == 0 {
+            // A no-ack consumer takes nothing from the shared limit, but as in RabbitMQ it waits while that is spent.
             self.channels[consumer.channel].held_back.insert(key);
+        } else if consumer.no_ack {
+            return u64::MAX;
         } else if own > 0 && consumer.unacked >= UNACKED_FLOOR && self.is_pinned_memory_spent() {
             self.starve(key);
             return 0;

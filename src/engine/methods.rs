@@ -184,16 +184,24 @@ impl Engine {
                 self.await_settled(queue)?;
                 (purge.nowait, Method::PurgeOk(queue::PurgeOk { message_count: wire_count(self.purge_queue(queue)?) }))
             }
-            Method::Delete(delete) => {
-                let count = match self.own_queue_if_any(key, &self.queue_name(key, &delete.queue)?)? {
-                    Some(queue) => self.delete_queue_if(queue, delete.if_unused, delete.if_empty)?,
-                    None => 0,
-                };
-                (delete.nowait, Method::DeleteOk(queue::DeleteOk { message_count: wire_count(count) }))
-            }
+            Method::Delete(delete) => return Ok(self.queue_delete(key, delete)?),
             _ => return Err(unimplemented_method().into()),
         };
         self.reply_unless(nowait, key, AMQPClass::Queue(reply));
+        Ok(())
+    }
+
+    /// `delete-ok` precedes the cancel notices, as in RabbitMQ: py-amqp raises on one that comes while it waits.
+    fn queue_delete(&mut self, key: ChannelKey, delete: &queue::Delete) -> Result<(), Refusal> {
+        let (count, consumers) = match self.own_queue_if_any(key, &self.queue_name(key, &delete.queue)?)? {
+            Some(queue) => {
+                (self.require_deletable(queue, delete.if_unused, delete.if_empty)?, self.discard_queue(queue))
+            }
+            None => (0, Vec::new()),
+        };
+        let reply = queue::AMQPMethod::DeleteOk(queue::DeleteOk { message_count: wire_count(count) });
+        self.reply_unless(delete.nowait, key, AMQPClass::Queue(reply));
+        consumers.into_iter().for_each(|consumer| self.cancel_consumer(consumer));
         Ok(())
     }
 

@@ -35,6 +35,24 @@ impl Draft<'_> {
     pub fn message(&self) -> Message<'_> {
         self.edited.as_ref().and_then(|record| Message::decode(&mut &record[..])).unwrap_or(self.original)
     }
+
+    /// As RabbitMQ returns it: without `BCC`, and with its reply address. A producer's headers stay.
+    fn returned(&self) -> Content {
+        if self.edited.is_none() {
+            return Content::of(&self.original);
+        }
+        let mut edit = Properties::trusted(self.original.properties).edit().remove_header("BCC");
+        if let Some(address) = Properties::trusted(self.message().properties).reply_to() {
+            edit = edit.set_reply_to(address);
+        }
+        Content::of(&Message { properties: &edit.finish(), ..self.original })
+    }
+}
+
+/// What follows the digits that `text` begins with, if it has both.
+fn after_integer(text: &str) -> Option<&str> {
+    let rest = text.trim_start_matches(|character: char| character.is_ascii_digit());
+    (1..text.len()).contains(&rest.len()).then_some(rest)
 }
 
 fn check_expiration(text: &[u8]) -> Result<(), Refusal> {
@@ -42,7 +60,10 @@ fn check_expiration(text: &[u8]) -> Result<(), Refusal> {
     let fault = match text.parse::<i64>() {
         Ok(millis) if millis < 0 => format!("{{value_negative,{millis}}}"),
         Ok(millis) if millis as u64 <= MAX_MILLIS => return Ok(()),
-        Err(error) if *error.kind() != IntErrorKind::PosOverflow => "no_integer".to_owned(),
+        Err(error) if *error.kind() != IntErrorKind::PosOverflow => match after_integer(&text) {
+            Some(rest) => format!("{{leftover_string,{rest:?}}}"),
+            None => "no_integer".to_owned(),
+        },
         _ => format!("{{value_too_large,{text}}}"),
     };
     Err(precondition(format_args!("invalid expiration '{text}': {fault}")))
@@ -186,7 +207,7 @@ impl Engine {
             counters[unrouted] += u64::from(!outcome.routed);
         }
         if draft.mandatory && !outcome.routed {
-            self.send(key, after, |channel| Output::Return { channel, content: Content::of(&draft.original) });
+            self.send(key, after, |channel| Output::Return { channel, content: draft.returned() });
         }
         let channel = &mut self.channels[key];
         if let Mode::Confirm { published } = &mut channel.mode {

@@ -16,7 +16,7 @@ use super::queue::stream::Stream;
 use super::queue::{HELD, Queue};
 use super::refusal::{Code, Refusal, precondition};
 use super::schedule::Schedule;
-use super::{ConnectionKey, Engine, Holder, QueueKey, VhostKey};
+use super::{ConnectionKey, ConsumerKey, Engine, Holder, QueueKey, VhostKey};
 
 #[derive(Clone, Debug)]
 pub struct QueueSpec {
@@ -235,6 +235,13 @@ impl Engine {
 
     /// Returns how many ready messages went with the queue.
     pub(super) fn delete_queue_if(&mut self, key: QueueKey, unused: bool, empty: bool) -> Result<u64, Refusal> {
+        let count = self.require_deletable(key, unused, empty)?;
+        self.delete_queue(key);
+        Ok(count)
+    }
+
+    /// Returns how many ready messages would go with the queue.
+    pub(super) fn require_deletable(&self, key: QueueKey, unused: bool, empty: bool) -> Result<u64, Refusal> {
         let queue = &self.queues[key];
         let count = queue.message_count();
         if empty && (count + queue.delayed() + queue.held() > 0 || queue.has_fated()) {
@@ -243,12 +250,19 @@ impl Engine {
         if unused && !queue.consumers.is_empty() {
             return Err(precondition(format_args!("{} in use", self.describe_queue(key))));
         }
-        self.delete_queue(key);
         Ok(count)
     }
 
     pub(super) fn delete_queue(&mut self, key: QueueKey) {
-        let Some(mut queue) = self.queues.remove(key) else { return };
+        for consumer in self.discard_queue(key) {
+            self.cancel_consumer(consumer);
+        }
+    }
+
+    /// Returns the queue's consumers, which the caller must cancel.
+    #[must_use]
+    pub(super) fn discard_queue(&mut self, key: QueueKey) -> Vec<ConsumerKey> {
+        let Some(mut queue) = self.queues.remove(key) else { return Vec::new() };
         self.vhosts[queue.vhost].queues.remove(queue.name.as_bytes());
         if let Some(owner) = queue.owner {
             self.connections[owner].exclusive_queues.remove(&key);
@@ -273,8 +287,6 @@ impl Engine {
         queue.lanes.drain(..).for_each(|lane| lane.destroy(&mut self.journal));
         let emptied = self.remove_bindings_to(Destination::Queue(key));
         self.delete_exchanges(emptied);
-        for (_, consumer) in queue.consumers {
-            self.cancel_consumer(consumer);
-        }
+        queue.consumers.iter().map(|(_, consumer)| *consumer).collect()
     }
 }

@@ -119,3 +119,10 @@ def test_closing_the_channel_removes_its_consumers(conn, ch):
     assert ch.inspect(queue).consumer_count == 1
     worker.close()
     eventually(lambda: ch.inspect(queue).consumer_count, 0)
+
+
+def test_a_consumer_that_deletes_its_queue_gets_delete_ok_before_the_cancel(ch):
+    queue = ch.queue()
+    ch.consume(queue)
+    ch.send("queue.delete", queue=queue)
+    assert [ch.take().name, ch.take().name] == ["queue.delete-ok", "basic.cancel"]

@@ -61,3 +61,17 @@ def test_standby_gets_nothing_while_the_active_consumer_is_full(conn, ch):
     assert ch.inspect(queue).consumer_count == 2
     ch.close()
     assert sorted(bodies(standby.deliveries(2))) == ["a", "b"]
+
+
+def test_an_outranked_active_consumer_gets_no_more_and_then_hands_over(conn, ch):
+    queue, higher = ch.quorum_queue({"x-single-active-consumer": True}), conn.channel()
+    ch.qos(2)
+    ch.consume(queue)
+    ch.fill(queue, "abcd")
+    ch.deliveries(2)
+    higher.consume(queue, {"x-priority": 1})
+    ch.ack(1)
+    ch.quiet()
+    higher.quiet()
+    ch.ack(2)
+    assert bodies(higher.deliveries(2)) == ["c", "d"]

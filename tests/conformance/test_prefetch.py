@@ -87,3 +87,30 @@ def test_global_limit_applies_to_running_consumers(ch, queue):
 def test_prefetch_size_is_not_implemented(conn, ch):
     with conn.refused(540, "basic.qos", "prefetch_size!=0"):
         ch.call("basic.qos", prefetch_size=1024)
+
+
+def test_a_per_consumer_limit_lifts_the_global_one(ch, queue):
+    ch.qos(1, is_global=True)
+    ch.consume(queue)
+    ch.exactly(1)
+    ch.qos(2)
+    assert bodies(ch.deliveries(7)) == list("bcdefgh")
+
+
+def test_a_global_limit_leaves_the_per_consumer_one(ch, queue):
+    ch.qos(1)
+    ch.qos(3, is_global=True)
+    ch.consume(queue)
+    ch.exactly(1)
+
+
+def test_a_no_ack_consumer_waits_while_the_global_limit_is_spent(ch, queue):
+    other = ch.queue()
+    ch.publish(other, "x")
+    ch.qos(1, is_global=True)
+    ch.consume(other)
+    held = ch.delivery()
+    ch.consume(queue, no_ack=True)
+    ch.quiet()
+    ch.ack(held.tag)
+    assert bodies(ch.deliveries(8)) == list("abcdefgh")

@@ -117,3 +117,8 @@ def test_retry_loop_with_a_rejection_is_not_a_cycle(ch, names):
     for _ in range(3):
         ch.reject(ch.fetch(work).tag)
     assert deaths(ch.fetch(work)) == [(wait, "expired", 3), (work, "rejected", 3)]
+
+
+def test_an_expiration_with_a_unit_is_refused_for_that_unit(ch):
+    with ch.refused(406, "basic.publish", "invalid expiration '5s': {leftover_string,\"s\"}"):
+        ch.publish(ch.queue(), "a", expiration="5s")
