@@ -314,7 +314,7 @@ impl Engine {
     }
 
     /// Passes a direct reply on. It is dropped if the requester has left too much unread.
-    pub(super) fn deliver_reply(&mut self, key: ConsumerKey, message: &Message<'_>) {
+    pub(super) fn deliver_reply(&mut self, key: ConsumerKey, message: &Message<'_>, after: CommitNumber) {
         let Some(consumer) = self.consumers.get(key).filter(|consumer| !self.is_choked(consumer.connection)) else {
             return;
         };
@@ -327,7 +327,7 @@ impl Engine {
                 self.counters[Event::DeliveredNoAck] += 1;
                 let output =
                     |channel| Output::Deliver { channel, consumer_tag, first_tag, redelivered: false, content };
-                self.send(channel, CommitNumber(0), output);
+                self.send(channel, after, output);
             }
             Err(refusal) => self.fault(channel, refusal),
         }

@@ -71,6 +71,17 @@ def test_commit_ok_follows_its_sync(dassie, syncs):
     comes_only_after_the_sync(syncs, ch, lambda: ch.send("tx.commit"), "tx.commit-ok")
 
 
+def test_a_direct_reply_follows_the_sync_of_its_transaction(dassie, syncs):
+    requester, server = dassie.channel(), dassie.channel()
+    requester.consume("amq.rabbitmq.reply-to", no_ack=True)
+    requester.publish(requests := server.queue(), reply_to="amq.rabbitmq.reply-to")
+    address = server.fetch(requests).props["reply_to"]
+    server.call("tx.select")
+    server.publish(address, "done")
+    server.publish("work", delivery_mode=2)
+    comes_only_after_the_sync(syncs, requester, lambda: server.send("tx.commit"), "basic.deliver")
+
+
 def test_close_ok_follows_the_sync_of_earlier_acks(dassie, syncs):
     ch = dassie.channel()
     tag = ch.fetch("work").tag

@@ -107,7 +107,11 @@ impl Engine {
                 }
             }
             Step::Delay(exchange, millis) => self.delay(exchange, message, millis),
-            Step::Reply(consumer) => self.deliver_reply(consumer, message),
+            Step::Reply { requester, in_transaction } => {
+                // It must not be seen before the rest of its transaction is durable.
+                let after = if in_transaction { self.journal.join() } else { CommitNumber(0) };
+                self.deliver_reply(requester, message, after);
+            }
             Step::Record(record) => self.lookups.set(record.0, Some(record.1), &mut self.journal),
             Step::Stall(channel, refused) => self.stall(channel, refused.0, refused.1),
             Step::CheckBack(vhost, due, reminder) => self.schedule_check_back(vhost, due, reminder),

@@ -47,7 +47,10 @@ pub enum Step {
     /// An exchange remembers the message's key, which must not outlive the message in a crash.
     Persist,
     Delay(ExchangeKey, u64),
-    Reply(ConsumerKey),
+    Reply {
+        requester: ConsumerKey,
+        in_transaction: bool,
+    },
     Record(Box<(Key, Bytes)>),
     /// The producer's higher sequences are to be refused on this channel.
     Stall(ChannelKey, Box<(Key, record::Producer)>),
@@ -229,7 +232,8 @@ impl Engine {
                 None if replied => {}
                 None => {
                     let requester = vhost.reply_addresses.get(routing_key);
-                    plan.steps.extend(requester.map(|consumer| Step::Reply(*consumer)));
+                    let in_transaction = plan.trial.is_some();
+                    plan.steps.extend(requester.map(|&requester| Step::Reply { requester, in_transaction }));
                     replied = requester.is_some();
                 }
             },
