@@ -8,8 +8,8 @@ PACKAGES := $(TARGET)/packages
 # Programs that rustc builds without cargo.
 STANDALONE := bench/load/main.rs bench/relay.rs
 
-# The suites start brokers and load them; side by side they would starve each other.
-.NOTPARALLEL:
+# Under `make -j2 test` two suites run side by side, and cargo must not take that for its own limit.
+unexport MAKEFLAGS MFLAGS
 .PHONY: build run cluster test test-rust test-broker test-interop test-long simulate fuzz bench package lint help
 
 build: ## Build the release binary, target/release/dassie
@@ -21,13 +21,13 @@ run: build ## Build and start the broker; ARGS='--ephemeral' passes flags
 cluster: build ## Build and start three nodes on loopback, with their data in target/cluster
 	scripts/cluster "$(BINARY)" "$(TARGET)/cluster" $(ARGS)
 
-test: test-rust test-broker test-interop ## Run the three suites below
+test: test-broker test-rust test-interop ## Run the three suites below
 
 test-rust: ## Unit, property and simulation tests
 	$(CARGO) test --locked --workspace
 
 test-broker: build ## Black-box tests of the release binary
-	scripts/require openssl
+	scripts/require openssl $(if $(CHROMIUM),,chromium)
 	DASSIE="$(BINARY)" $(PYTEST) tests -m "not long"
 
 test-interop: build ## Stock clients against the release binary

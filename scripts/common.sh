@@ -14,5 +14,13 @@ fail() {
 
 has() { command -v "$1" >/dev/null; }
 
+# Waits for any other script that has asked for this name, and holds it until exit.
+take_turn() {
+  has flock || return 0
+  mkdir -p "$cache"
+  exec 9>"$cache/$1.lock"
+  flock 9
+}
+
 # A short name for standard input, to key the cache with.
 digest() { cksum | cut -d' ' -f1; }

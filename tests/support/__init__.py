@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("support.harness", "support.wire")
+pytest.register_assert_rewrite("extensions.client", "support.harness", "support.wire")
