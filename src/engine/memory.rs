@@ -52,7 +52,8 @@ impl Limits {
             pinned_bytes: memory_bytes / 6,
             output_bytes: memory_bytes / 20,
             connection_output_bytes: (memory_bytes / 128).min(4 << 20),
-            journal_bytes: (memory_bytes / 32).min(32 << 20),
+            // A confirm waits for all that is ahead of it.
+            journal_bytes: (memory_bytes / 32).min(8 << 20),
             lookup_bytes: (memory_bytes / 20).min(16 << 20),
             transaction_bytes: memory_bytes / 4,
             max_message_bytes,
@@ -223,7 +224,9 @@ impl Engine {
         holders.sort_unstable();
         self.measure_unevictable();
         for (_, _, key) in holders {
-            if self.usage.resident <= self.usage.unevictable + self.limits.window_bytes / 2 {
+            // While the disk is behind, no more is spilled than must be.
+            let divisor = if self.journal.is_backed_up(self.now) { 1 } else { 2 };
+            if self.usage.resident <= self.usage.unevictable + self.limits.window_bytes / divisor {
                 break;
             }
             self.queues[key].evict(&mut self.journal);

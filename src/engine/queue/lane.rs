@@ -21,6 +21,8 @@ use crate::engine::journal::Journal;
 
 /// About what a small message takes beside its body.
 const RECORD_OVERHEAD: u64 = 64;
+/// Keeping a transient run saves writing it. But an eviction writes all that was kept, while every confirm waits.
+const TRANSIENT_WINDOW_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -201,10 +203,9 @@ impl Lane {
         if follows_on && self.runs.is_empty() {
             self.last_oldest_at = Some(run.oldest_at);
         }
-        // Keeping a transient run saves writing it too, so only the budget limits those.
         let waiting_bytes = self.ready.bytes + self.ready.count * RECORD_OVERHEAD;
-        let fits =
-            self.window_bytes > 0 && (!run.durable || waiting_bytes <= (self.window_bytes + run.data_bytes()) as u64);
+        let room_bytes = if run.durable { self.window_bytes } else { TRANSIENT_WINDOW_BYTES };
+        let fits = self.window_bytes > 0 && waiting_bytes <= (room_bytes + run.data_bytes()) as u64;
         let keep = follows_on && (wanted || fits);
         if run.durable || !keep {
             self.store(&mut run, journal);

@@ -52,7 +52,8 @@ impl Budget {
     fn memtable_bytes(&self, access: Access, column: Column) -> usize {
         let (divisor, ceiling) = match (access, column) {
             (Access::Scratch, Column::Catalog | Column::Shelf) => (256, MIB),
-            (Access::Scratch, Column::Runs) => (16, 32 * MIB),
+            // While one of these waits for its flush, so do the durable writes behind it.
+            (Access::Scratch, Column::Runs) => (16, 8 * MIB),
             (Access::Scratch, Column::Index) => (48, 32 * MIB),
             (_, Column::Catalog) => (48, 2 * MIB),
             (_, Column::Runs) => (5, 32 * MIB),
