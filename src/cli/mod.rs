@@ -50,9 +50,17 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             complain(&*error);
-            ExitCode::FAILURE
+            exit_with_failure()
         }
     }
+}
+
+/// An ordinary exit destroys RocksDB's globals. If a thread is still closing a failed store, the process then aborts.
+#[expect(unsafe_code, reason = "_exit has no safe wrapper; two of four runs of the tests for failed writes aborted")]
+fn exit_with_failure() -> ! {
+    let _ = io::stdout().flush();
+    // SAFETY: _exit takes an integer and runs no code of this process.
+    unsafe { libc::_exit(1) }
 }
 
 fn complain(error: &dyn Error) {

@@ -1,11 +1,11 @@
 //! `dassie serve`
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::thread::available_parallelism;
 use std::time::Duration;
-use std::{io, process};
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, Command};
@@ -230,7 +230,7 @@ async fn serve(config: Config) -> Outcome {
         name = signals.next() => {
             // Whatever was confirmed is on disk already. Unwinding could wait for a stuck disk.
             warn!("exiting at once on a second {name}");
-            process::exit(1);
+            super::exit_with_failure();
         }
     }
     info!("stopped");

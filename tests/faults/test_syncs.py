@@ -138,6 +138,9 @@ def test_a_reject_far_into_a_backlog_is_carried_out_after_a_kill(dassie, syncs):
     consumer = hoarder.consume("deep")
     last = hoarder.deliveries(61)[-1]
     hoarder.cancel(consumer)  # a lazy queue now drops what it has in memory
+    # A full memtable would wait for a frozen flush. One write replaces it, and the next waits.
+    for name in "first", "second":
+        ch.queue(name=name, durable=True)
     with syncs.frozen():
         # In one write, so that the commit is cut before the message has been read.
         reject = wire.method_frame(hoarder.number, "basic.reject", tag=last.tag)
