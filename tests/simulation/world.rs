@@ -15,7 +15,8 @@ use crate::engine::io::{ConnectionId, Output};
 const STEPS: usize = 2000;
 const MAX_PUBLISHERS: usize = 3;
 const MAX_CONSUMERS: usize = 6;
-const MAX_COMMITS_IN_FLIGHT: usize = 2;
+/// As in the node's driver.
+const MAX_COMMITS_IN_FLIGHT: usize = 4;
 /// The year 2100, since the real store drops expired keys by the real clock.
 const START: UnixMillis = UnixMillis(4_102_444_800_000);
 
