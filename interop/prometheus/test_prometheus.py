@@ -13,7 +13,7 @@ import pytest
 from runner import toolchains
 from support.cluster import Cluster
 from support.harness import eventually
-from support.process import free_ports
+from support.ports import free_ports
 
 MONITORING = Path(__file__).parents[2] / "monitoring"
 PATIENCE = 60
@@ -100,12 +100,8 @@ def test_the_alert_rules_pass_their_own_tests():
 
 @pytest.fixture
 def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
-    try:
+    with Cluster(tmp_path) as cluster:
         yield cluster.start()
-    finally:
-        for node in cluster.nodes:
-            node.close()
 
 
 def test_promtool_finds_no_fault_and_the_rules_use_only_series_that_exist(cluster):

@@ -6,7 +6,8 @@ import pytest
 
 from support import wire
 from support.harness import eventually
-from support.process import READY, StartFailed, binary, clean_environment, free_ports
+from support.ports import free_ports
+from support.process import READY, StartFailed, binary, clean_environment
 
 RABBITMQS = {
     "RABBITMQ_DEFAULT_USER": "admin",

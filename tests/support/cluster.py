@@ -3,22 +3,13 @@
 import os
 import shutil
 import signal
-from collections import deque
 from contextlib import contextmanager, nullcontext
 
 from support.harness import eventually
-from support.process import Dassie, free_ports, run_dassie
+from support.ports import free_ports
+from support.process import Dassie, run_dassie
 
 PATIENCE = 30
-recent_ports = deque(maxlen=100)
-
-
-def unused_port():
-    """The system would offer the ports of a node that is not running again."""
-    while (port := free_ports(1)[0]) in recent_ports:
-        pass
-    recent_ports.append(port)
-    return port
 
 
 class Node(Dassie):
@@ -67,10 +58,16 @@ class Cluster:
             self.add_node(address)
         self.configure(self.nodes)
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for node in self.nodes:
+            node.close()
+
     def add_node(self, address=None):
         number = len(self.nodes) + 1
-        node = Node(number, address or f"127.0.0.1:{unused_port()}", self.home / str(number))
-        node.port, node.http_port = unused_port(), unused_port()
+        node = Node(number, address or f"127.0.0.1:{free_ports(1)[0]}", self.home / str(number))
         self.nodes.append(node)
         self.configure([node])
         return node

@@ -5,7 +5,6 @@ import http.client
 import json
 import os
 import signal
-import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -15,6 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from support import harness, wire
+from support.ports import free_ports
 
 READY = "Server startup complete"
 START_PATIENCE = 60.0
@@ -27,14 +27,6 @@ def binary() -> str:
     if not named or not os.access(named, os.X_OK):
         raise RuntimeError(f"set DASSIE to the dassie executable under test (it is {named!r})")
     return os.path.abspath(named)
-
-
-def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports
 
 
 def clean_environment() -> dict[str, str]:

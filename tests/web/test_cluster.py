@@ -10,12 +10,8 @@ from support.cluster import Cluster
 
 @pytest.fixture
 def cluster(tmp_path):
-    cluster = Cluster(tmp_path)
-    try:
+    with Cluster(tmp_path) as cluster:
         yield cluster.start()
-    finally:
-        for node in cluster.nodes:
-            node.close()
 
 
 @pytest.fixture
