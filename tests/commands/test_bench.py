@@ -1,6 +1,7 @@
 """`dassie bench`. Its counts are checked here, and never its speed."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -32,6 +33,15 @@ def test_a_rate_is_never_exceeded(cli, dassie):
     assert 0 < report["published"] <= 50
 
 
+def test_the_idle_end_of_a_paced_run_counts(cli, dassie):
+    report = cli.json("bench", dassie.url, "--duration", "900ms", "--rate", 1)
+    assert report["seconds"] >= 0.9 and report["per_second"] <= 2
+
+
+def test_a_queue_without_a_publisher_is_refused(cli, dassie):
+    assert "--publishers" in cli.error("bench", dassie.url, "--queues", 3, "--publishers", 2)
+
+
 def test_a_terminal_shows_progress_and_a_histogram(cli, dassie):
     status, shown = cli.on_terminal("bench", dassie.url, "--duration", "2s", "--rate", 100)
     assert status == 0 and "on the way" in shown and "p99" in shown and "% #" in shown
@@ -45,6 +55,16 @@ def test_an_interrupted_run_reports_what_it_measured(cli, dassie):
         process.send_signal(signal.SIGINT)
         assert json.loads(process.communicate()[0])["consumed"] > 0
     assert cli.json("queues") == []
+
+
+def test_a_second_interrupt_ends_a_run_whose_broker_is_frozen(cli, dassie):
+    with cli.start("bench", dassie.url, "--duration", "1h", "--rate", 100) as process:
+        eventually(lambda: any(q.get("consumers") for q in cli.json("queues")), True)
+        os.kill(dassie.pid, signal.SIGSTOP)
+        try:
+            eventually(lambda: process.send_signal(signal.SIGINT) or process.poll(), 1)
+        finally:
+            os.kill(dassie.pid, signal.SIGCONT)
 
 
 def test_a_refused_message_fails_the_run(cli, dassie):

@@ -105,6 +105,9 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 impl Bench {
     pub fn run(self) -> Outcome {
+        if !self.load.fanout && self.load.publisher_count() < self.load.queues {
+            return Err("--publishers must be at least --queues, since each publisher feeds one queue".into());
+        }
         let url = AmqpUrl::parse(&self.url)?;
         let report = Runtime::new()?.block_on(run::measure(self.load, &url, &Trust::new(self.ca_file)))?;
         if self.json { report.print_json() } else { report.print() }

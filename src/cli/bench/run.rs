@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use indicatif::HumanCount;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, interval};
@@ -82,9 +82,21 @@ pub async fn measure(load: Load, url: &AmqpUrl, trust: &Trust) -> Fallible<Repor
     let mut control = Connection::open(url, trust, PURPOSE).await?;
     let broker = ["product", "version"].map(|key| control.server_property(key).unwrap_or_default()).join(" ");
     topology.declare(&mut control, &load.queue_type).await?;
-    let report = drive(load, &topology, url, trust, broker).await;
-    let deleted = topology.delete(control).await;
-    report.and_then(|report| Ok(deleted.map(|()| report)?))
+    let work = async {
+        let report = drive(load, &topology, url, trust, broker).await;
+        let deleted = topology.delete(control).await;
+        report.and_then(|report| Ok(deleted.map(|()| report)?))
+    };
+    tokio::select! {
+        report = work => report,
+        () = second_of(signal(SignalKind::interrupt())?) => Err("interrupted".into()),
+    }
+}
+
+/// The first Ctrl-C ends publishing. The second must work even if the broker has stopped answering.
+async fn second_of(mut interrupts: Signal) {
+    interrupts.recv().await;
+    interrupts.recv().await;
 }
 
 async fn drive(load: Load, topology: &Topology, url: &AmqpUrl, trust: &Trust, broker: String) -> Fallible<Report> {
@@ -116,7 +128,8 @@ async fn drive(load: Load, topology: &Topology, url: &AmqpUrl, trust: &Trust, br
     while let Some(ended) = consumers.join_next().await {
         latencies.add(&ended?.map_err(|cause| cause.to_string())?)?;
     }
-    let elapsed = Duration::from_nanos(run.last_delivery_nanos.load(Relaxed));
+    // A paced run may be idle at its end, and that time counts.
+    let elapsed = Duration::from_nanos(run.last_delivery_nanos.load(Relaxed)).max(*run.deadline.borrow() - run.began);
     let (published, consumed) = (run.published(), run.consumed());
     if consumed != published * run.load.copies() {
         return Err(format!("{consumed} messages arrived in place of {}", published * run.load.copies()).into());
@@ -157,12 +170,7 @@ async fn supervise(
                 still_since = if rate > 0 { now } else { still_since };
                 bar.set_message(format!("{} messages/s, {} on the way", HumanCount(rate), HumanCount(on_the_way)));
             }
-            _ = interrupt.recv() => {
-                let now = Instant::now();
-                if run.deadline.send_replace(now) <= now {
-                    return Err("interrupted".into());
-                }
-            }
+            _ = interrupt.recv() => run.deadline.send_modify(|deadline| *deadline = Instant::now().min(*deadline)),
         }
     }
 }
