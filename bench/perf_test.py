@@ -24,7 +24,7 @@ LOAD = "--flag persistent --confirm 1000 --qos 1000 --size 256 --auto-delete fal
 def rate(program: list[str], broker: Broker, queue: str, seconds: int) -> int:
     os.sync()
     flags = [*LOAD.split(), "--uri", broker.url, "--queue", queue, "--time", str(seconds)]
-    report = subprocess.run([*program, *flags], check=True, capture_output=True, text=True).stdout
+    report = subprocess.check_output([*program, *flags], text=True, timeout=seconds + 60)
     return int(re.findall(r"receiving rate avg: (\d+)", report)[-1])
 
 

@@ -14,10 +14,11 @@ def main() -> int:
     options = parser_for(__doc__).parse_args()
     report = Report()
     with fresh_broker(options) as broker:
-        runs = [measure(broker, f"seconds={SHORT_SECONDS}")["per_second"] for _ in range(3)]
-        short = statistics.median(runs)
-        print(f"{SHORT_SECONDS} seconds: {short:.0f}/s")
         for name, backlog in ("alone", 0), ("beside a backlog", int(BACKLOG * options.scale)):
+            # Measured afresh each time, since a machine's speed drifts over minutes.
+            runs = [measure(broker, f"seconds={SHORT_SECONDS}")["per_second"] for _ in range(3)]
+            short = statistics.median(runs)
+            print(f"{SHORT_SECONDS} seconds: {short:.0f}/s")
             if backlog:
                 measure(broker, f"name=backlog mode=fill count={backlog}")
             long = measure(broker, f"seconds={max(LONG_SECONDS * options.scale, 2)}")

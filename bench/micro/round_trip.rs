@@ -53,7 +53,7 @@ impl Rig {
             for output in outputs {
                 weight += output.weight();
                 if let Output::Deliver { content, .. } = output {
-                    self.delivered += content.messages().count() as u64;
+                    self.delivered += content.count as u64;
                 }
             }
         });
