@@ -5,6 +5,8 @@ PYTEST := scripts/pytest
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARY := $(TARGET)/release/dassie
 PACKAGES := $(TARGET)/packages
+# The black-box tests mostly wait, so several run at once.
+TEST_WORKERS ?= 3
 # Programs that rustc builds without cargo.
 STANDALONE := bench/load/main.rs bench/relay.rs
 
@@ -28,7 +30,7 @@ test-rust: ## Unit, property and simulation tests
 
 test-broker: build ## Black-box tests of the release binary
 	scripts/require openssl $(if $(CHROMIUM),,chromium)
-	DASSIE="$(BINARY)" $(PYTEST) tests -m "not long"
+	DASSIE="$(BINARY)" $(PYTEST) tests -m "not long" --numprocesses $(TEST_WORKERS) --dist worksteal
 
 test-interop: build ## Stock clients against the release binary
 	DASSIE="$(BINARY)" $(PYTEST) interop -m "not long"
