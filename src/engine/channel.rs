@@ -65,6 +65,8 @@ pub struct Channel {
     /// The direct reply-to consumer and its address.
     pub reply: Option<(ConsumerKey, Box<str>)>,
     pub stalls: Stalls,
+    /// The latest commit when it last published although the journal was full.
+    pub went_ahead_in: CommitNumber,
     pub timeouts: Alarm,
     /// Found outside the channel's own commands. It closes the channel at its next turn.
     pub fault: Option<Box<Refusal>>,
@@ -94,6 +96,7 @@ impl Channel {
             last_declared: None,
             reply: None,
             stalls: Stalls::default(),
+            went_ahead_in: CommitNumber(0),
             timeouts: Alarm::default(),
             fault: None,
             counters: Counters::default(),

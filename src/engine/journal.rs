@@ -15,6 +15,10 @@ use super::agenda::Task;
 const LINGER_MILLIS: u64 = 10;
 /// Above this size a commit gains nothing by growing.
 const RIPE_BYTES: usize = 1 << 20;
+/// With this many changes, writing a commit takes as long as gathering the next.
+const RIPE_CHANGES: usize = 256;
+/// One is being synced, and the writer finds the others ready the moment that sync returns.
+const MAX_COMMITS_IN_FLIGHT: usize = 4;
 /// A commit in flight for this long means that the disk is not keeping up.
 const STALL_MILLIS: u64 = 1000;
 /// Bounds the memory of answers on their way.
@@ -150,6 +154,22 @@ impl Journal {
     #[inline]
     pub fn is_backed_up(&self, now: UnixMillis) -> bool {
         self.unwritten_bytes() > self.max_bytes || self.stalled_millis(now) > STALL_MILLIS
+    }
+
+    /// Whether a publisher that has nothing on its way to the disk may go ahead of those that wait.
+    pub fn has_room_for_one_more(&self, now: UnixMillis) -> bool {
+        self.unwritten_bytes() <= self.max_bytes / 4 * 5 && self.stalled_millis(now) <= STALL_MILLIS
+    }
+
+    #[inline]
+    pub fn may_cut(&self) -> bool {
+        self.in_flight.len() < MAX_COMMITS_IN_FLIGHT
+    }
+
+    /// True if the writer should start on the open commit while the engine goes on with the next.
+    #[inline]
+    pub fn should_be_cut(&self) -> bool {
+        self.open.changes.len() >= RIPE_CHANGES && self.awaited && self.may_cut()
     }
 
     /// True while changes of topology should wait too. Publishes alone never bring that about.

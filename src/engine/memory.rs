@@ -38,6 +38,7 @@ pub struct Limits {
     pub connection_output_bytes: usize,
     pub journal_bytes: usize,
     pub lookup_bytes: usize,
+    pub filter_bytes: usize,
     /// For one transaction, and for all that are open.
     pub transaction_bytes: usize,
     pub max_message_bytes: usize,
@@ -55,6 +56,7 @@ impl Limits {
             // A confirm waits for all that is ahead of it.
             journal_bytes: (memory_bytes / 32).min(8 << 20),
             lookup_bytes: (memory_bytes / 20).min(16 << 20),
+            filter_bytes: (memory_bytes / 12).min(256 << 20),
             transaction_bytes: memory_bytes / 4,
             max_message_bytes,
         }

@@ -156,7 +156,7 @@ impl Engine {
             dice: fastrand::Rng::with_seed(seed),
             fuel: 0,
             journal: Journal::new(limits.journal_bytes),
-            lookups: Lookups::new(limits.lookup_bytes),
+            lookups: Lookups::new(limits.lookup_bytes, limits.filter_bytes),
             agenda: Agenda::default(),
             outbox: Outbox::default(),
             usage: Usage::default(),
@@ -209,8 +209,8 @@ impl Engine {
 
     pub fn answer(&mut self, read: ReadId, answer: Answer) {
         match (self.journal.answered(read), answer) {
-            (Some(Task::Lookups), Answer::Values { keys, values }) => {
-                self.lookups.answer(read, keys, values);
+            (Some(Task::Lookups), answer) => {
+                self.lookups.answer(read, answer, &self.journal);
                 self.agenda.ready.take_all(&mut self.agenda.after_lookup);
             }
             (Some(Task::Queue(key)), answer) => {
@@ -237,9 +237,11 @@ impl Engine {
                 self.run(task);
                 spent += 1 + SLICE_FUEL - self.fuel;
             }
+            if self.journal.should_be_cut() {
+                break;
+            }
         }
-        self.lookups.send_questions(&mut self.journal);
-        self.lookups.age(&mut self.journal);
+        self.lookups.end_turn(&mut self.journal);
         self.keep_within_budget();
     }
 
@@ -301,9 +303,10 @@ impl Engine {
         commit.into_iter().chain(self.agenda.next_alarm()).min()
     }
 
-    /// Closes the open commit, if something waits for it or it has lingered long enough.
+    /// Closes the open commit, if something waits for it or it has lingered long enough,
+    /// unless too many are in flight.
     pub fn take_commit(&mut self) -> Option<Commit> {
-        if self.journal.ripe_at(self.now)? > self.now && !self.stopping {
+        if self.journal.ripe_at(self.now)? > self.now && !self.stopping || !self.journal.may_cut() {
             return None;
         }
         while let Some(holder) = self.changed.pop() {

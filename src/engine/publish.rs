@@ -76,7 +76,10 @@ impl Engine {
         if matches!(self.channels[key].mode, Mode::Transaction(_)) {
             return Ok(self.publish_in_transaction(key, publish)?);
         }
-        self.admit_publisher()?;
+        if self.journal.should_be_cut() {
+            return Err(Wait::Turn.into());
+        }
+        self.admit_publisher(key)?;
         self.with_plan(|engine, plan| {
             let outcome = engine.plan_publish(key, &mut draft, plan)?;
             if draft.mandatory && !outcome.routed {
@@ -89,8 +92,25 @@ impl Engine {
     }
 
     #[inline]
-    pub(super) fn admit_publisher(&mut self) -> Result<(), Wait> {
-        if self.disk_low { Err(Wait::Room) } else { self.pace() }
+    pub(super) fn admit_publisher(&mut self, key: ChannelKey) -> Result<(), Wait> {
+        if self.disk_low {
+            return Err(Wait::Room);
+        }
+        match self.pace() {
+            Err(Wait::Room) if self.may_go_ahead(key) => Ok(()),
+            paced => paced,
+        }
+    }
+
+    /// A flood takes all the room that each commit frees, so every channel may add one publish beyond it.
+    #[cold]
+    fn may_go_ahead(&mut self, key: ChannelKey) -> bool {
+        let went_ahead_in = &mut self.channels[key].went_ahead_in;
+        let may = *went_ahead_in <= self.journal.durable() && self.journal.has_room_for_one_more(self.now);
+        if may {
+            *went_ahead_in = self.journal.latest();
+        }
+        may
     }
 
     /// Asks for the records that a waiting publish will need.

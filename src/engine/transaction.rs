@@ -80,7 +80,7 @@ impl Engine {
 
     fn try_commit(&mut self, key: ChannelKey, transaction: &Transaction) -> Result<(), Halt> {
         if !transaction.publishes.is_empty() {
-            self.admit_publisher()?;
+            self.admit_publisher(key)?;
         }
         if transaction.settlements.iter().any(|(deliveries, _)| self.channels[key].ledger.has_timed_out(deliveries)) {
             return Err(precondition("transaction not committed: it settles a delivery that has timed out").into());

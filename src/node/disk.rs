@@ -1,11 +1,13 @@
-//! The threads that use the store: one writes, a few read, and one watches the free space.
+//! The threads that use the store: one writes, one helps it sync, a few read, and one watches the free space.
 
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use dassie_storage::{Commit, Read};
+use dassie_storage::{Commit, CommitNumber, Read};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::NodeError;
@@ -17,6 +19,8 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 /// A write that takes this long makes the broker unhealthy.
 const STALL: Duration = Duration::from_secs(10);
 const MAX_READERS: usize = 4;
+/// Writing this many changes takes far longer than waking another thread.
+const HEAVY_CHANGES: usize = 128;
 
 /// What can be known of the disk without asking the engine.
 pub struct Status {
@@ -40,6 +44,10 @@ impl DiskFigures {
     /// In seconds.
     pub const SYNC_BOUNDS: [f64; 12] =
         [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0];
+
+    fn start_write(&mut self) {
+        self.writing_since.get_or_insert_with(Instant::now);
+    }
 
     fn finish_write(&mut self) {
         let took = self.writing_since.take().map_or(Duration::ZERO, |since| since.elapsed());
@@ -89,6 +97,8 @@ struct Worker {
     store: Arc<dyn Medium>,
     engine: UnboundedSender<Input>,
     status: Arc<Status>,
+    /// Those that the writer has handed over, and that are not yet reported.
+    unsynced_groups: Arc<AtomicUsize>,
 }
 
 impl Disk {
@@ -97,17 +107,19 @@ impl Disk {
         status: Arc<Status>,
         engine: &UnboundedSender<Input>,
     ) -> Result<Self, NodeError> {
-        let worker = Worker { store, engine: engine.clone(), status };
+        let worker = Worker { store, engine: engine.clone(), status, unsynced_groups: Arc::default() };
         // Before any client can publish.
         let is_low = worker.check_space(worker.store.vitals()?, false);
         let ((commits, to_write), (reads, to_read), (watching, stop)) =
             (mpsc::channel(), mpsc::channel(), mpsc::channel());
+        let (to_sync, written) = mpsc::channel();
         let spawn = |name: &str, work: Box<dyn FnOnce(Worker) + Send>| {
             let worker = worker.clone();
             thread::Builder::new().name(name.to_owned()).spawn(|| work(worker))
         };
         let mut threads = vec![
-            spawn("dassie-write", Box::new(move |worker| worker.write(&to_write)))?,
+            spawn("dassie-write", Box::new(move |worker| worker.write(&to_write, &to_sync)))?,
+            spawn("dassie-sync", Box::new(move |worker| worker.sync(&written)))?,
             spawn("dassie-watch", Box::new(move |worker| worker.watch(is_low, &stop)))?,
         ];
         let to_read = Arc::new(Mutex::new(to_read));
@@ -142,20 +154,53 @@ impl Worker {
     }
 
     /// Group commit: all that has come during one sync shares the next.
-    fn write(&self, commits: &Receiver<Commit>) {
+    ///
+    /// The sync of a heavy group is left to another thread, so that the next group is written meanwhile.
+    /// Only one of the two syncs at a time, so commits are reported in order.
+    fn write(&self, commits: &Receiver<Commit>, to_sync: &Sender<CommitNumber>) {
         let mut group = Vec::new();
         while let Ok(first) = commits.recv() {
             let mut last = first.number;
             group.extend(std::iter::once(first).chain(commits.try_iter()).inspect(|commit| last = commit.number));
-            self.status.figures().writing_since = Some(Instant::now());
-            match self.store.commit(&group) {
-                Ok(Written::Durable) => self.tell(Input::Committed(last)),
-                Ok(Written::Deposed) => return self.status.figures().writing_since = None,
+            self.status.figures().start_write();
+            let is_heavy = group.iter().map(|commit| commit.changes.len()).sum::<usize>() >= HEAVY_CHANGES;
+            let hands_over = is_heavy || self.unsynced_groups.load(Ordering::Acquire) > 0;
+            match if hands_over { self.store.write_ahead(&group) } else { Ok(false) } {
+                Ok(true) => {
+                    self.unsynced_groups.fetch_add(1, Ordering::Relaxed);
+                    let _ = to_sync.send(last);
+                }
+                Ok(false) if self.commit(&group, last).is_continue() => {}
+                Ok(false) => return,
                 Err(error) => return self.tell(Input::Failed(Box::new(error))),
             }
-            self.status.figures().finish_write();
             group.clear();
         }
+    }
+
+    fn sync(&self, written: &Receiver<CommitNumber>) {
+        while let Ok(first) = written.recv() {
+            let (groups, last) = written.try_iter().fold((1, first), |(groups, _), last| (groups + 1, last));
+            self.status.figures().start_write();
+            if self.commit(&[], last).is_break() {
+                return;
+            }
+            self.unsynced_groups.fetch_sub(groups, Ordering::Release);
+        }
+    }
+
+    /// Makes `group` and all before it durable, and reports that.
+    fn commit(&self, group: &[Commit], last: CommitNumber) -> ControlFlow<()> {
+        match self.store.commit(group) {
+            Ok(Written::Durable) => {
+                self.tell(Input::Committed(last));
+                self.status.figures().finish_write();
+                return ControlFlow::Continue(());
+            }
+            Ok(Written::Deposed) => self.status.figures().writing_since = None,
+            Err(error) => self.tell(Input::Failed(Box::new(error))),
+        }
+        ControlFlow::Break(())
     }
 
     fn read(&self, reads: &Mutex<Receiver<(ReadId, Read)>>) {

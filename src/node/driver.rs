@@ -16,8 +16,6 @@ use crate::engine::refusal::Refusal;
 use crate::engine::{Engine, JobKey, ReadId};
 
 const MAX_INPUTS_PER_TURN: usize = 128;
-/// One is being synced, and the storage thread finds the others ready the moment that sync returns.
-const MAX_COMMITS_IN_FLIGHT: usize = 4;
 /// A turn and a commit cost more than the messages in a read below this size.
 const SMALL_READ_BYTES: usize = 16 << 10;
 /// Deadlines are calendar times, and the calendar clock can be set.
@@ -128,9 +126,7 @@ impl Driver {
                 self.replies.push_back((self.engine.barrier(), Box::new(|| respond(result))));
             }
         }
-        if self.engine.commits_in_flight() < MAX_COMMITS_IN_FLIGHT
-            && let Some(commit) = self.engine.take_commit()
-        {
+        if let Some(commit) = self.engine.take_commit() {
             self.disk.write(commit);
         }
         while let Some((id, read)) = self.engine.next_read() {

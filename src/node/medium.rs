@@ -23,6 +23,11 @@ pub struct Vitals {
 /// Every call may block, and every error is final.
 pub trait Medium: Send + Sync {
     fn commit(&self, commits: &[Commit]) -> Result<Written, StoreError>;
+    /// Starts on commits that a later [`Self::commit`] makes durable, even while an earlier one is
+    /// at work. False if this medium cannot, and has done nothing.
+    fn write_ahead(&self, _commits: &[Commit]) -> Result<bool, StoreError> {
+        Ok(false)
+    }
     fn catalog(&self) -> Result<Vec<Entry>, StoreError>;
     /// `None` once this engine's time is over, and the store is another's.
     fn read(&self, read: Read) -> Result<Option<Answer>, StoreError>;
@@ -34,6 +39,10 @@ pub trait Medium: Send + Sync {
 impl Medium for Store {
     fn commit(&self, commits: &[Commit]) -> Result<Written, StoreError> {
         self.write(commits, true).map(|()| Written::Durable)
+    }
+
+    fn write_ahead(&self, commits: &[Commit]) -> Result<bool, StoreError> {
+        self.write(commits, false).map(|()| true)
     }
 
     fn catalog(&self) -> Result<Vec<Entry>, StoreError> {

@@ -89,10 +89,17 @@ mod tag {
 /// The length of an id and a tag.
 const PREFIX: usize = 9;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub family: Family,
     pub bytes: SmallVec<[u8; 48]>,
+}
+
+/// A derived one would copy byte by byte.
+impl Clone for Key {
+    fn clone(&self) -> Self {
+        Self::new(self.family, &self.bytes)
+    }
 }
 
 impl Key {

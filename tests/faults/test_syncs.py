@@ -113,6 +113,44 @@ def test_a_second_declare_of_a_queue_waits_for_the_sync_of_the_first(dassie, syn
     comes_only_after_the_sync(syncs, second, declare_twice, "queue.declare-ok")
 
 
+def with_many_keys_to_commit(dassie):
+    """So many changes that the writer leaves their sync to another thread, and goes on writing."""
+    ch = dassie.channel()
+    ch.queue({"x-message-deduplication": True}, name="keyed", durable=True)
+    ch.call("tx.select")
+    for key in numbers(300):
+        ch.publish("keyed", headers={"x-deduplication-header": key})
+    return ch
+
+
+def test_a_confirm_behind_a_heavy_commit_follows_the_sync(dassie, syncs):
+    heavy, light = with_many_keys_to_commit(dassie), dassie.channel(confirm=True)
+
+    def commit_both():
+        heavy.send("tx.commit")
+        syncs.wait_until_one_is_held()
+        light.publish("work", delivery_mode=2)
+        heavy.conn.listen(QUIET)
+        assert heavy.inbox == []
+
+    comes_only_after_the_sync(syncs, light, commit_both, "basic.ack")
+    assert heavy.take().name == "tx.commit-ok"
+
+
+def test_the_failed_sync_of_a_heavy_commit_confirms_nothing_behind_it(dassie, syncs):
+    heavy, light = with_many_keys_to_commit(dassie), dassie.channel(confirm=True)
+    with syncs.frozen():
+        heavy.send("tx.commit")
+        syncs.wait_until_one_is_held()
+        light.publish("work", delivery_mode=2)
+        light.conn.listen(QUIET)
+        syncs.fail_one()
+    assert dassie.wait() > 0
+    for ch in (heavy, light):
+        with pytest.raises((wire.Closed, wire.Dropped, OSError)):
+            ch.take()
+
+
 def test_a_failed_sync_confirms_nothing_more_and_ends_the_process(dassie, syncs):
     first, later = Publisher(dassie.connect()), Publisher(dassie.connect())
     with syncs.frozen():

@@ -214,6 +214,8 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn random(dice: &mut Rng) -> Self {
+        // Without a filter, every key that is not in memory is read.
+        let filter_bytes = pick(dice, &[0, 0, 64, 4096]);
         let mut bytes = |least: usize| least << pick(dice, &[0, 3, 6, 10]);
         Self {
             limits: Limits {
@@ -224,6 +226,7 @@ impl Scenario {
                 connection_output_bytes: bytes(1024),
                 journal_bytes: bytes(2048),
                 lookup_bytes: bytes(1024),
+                filter_bytes,
                 transaction_bytes: bytes(16384),
                 max_message_bytes: LARGEST_BODY,
             },

@@ -15,8 +15,6 @@ use crate::engine::io::{ConnectionId, Output};
 const STEPS: usize = 2000;
 const MAX_PUBLISHERS: usize = 3;
 const MAX_CONSUMERS: usize = 6;
-/// As in the node's driver.
-const MAX_COMMITS_IN_FLIGHT: usize = 4;
 /// The year 2100, since the real store drops expired keys by the real clock.
 const START: UnixMillis = UnixMillis(4_102_444_800_000);
 
@@ -89,9 +87,7 @@ impl World {
             self.operator.job_finished(job, &result, &self.stage);
         }
         let engine = &mut self.stage.engine;
-        if engine.commits_in_flight() < MAX_COMMITS_IN_FLIGHT
-            && let Some(commit) = engine.take_commit()
-        {
+        if let Some(commit) = engine.take_commit() {
             self.disk.write(commit);
         }
         while let Some((id, read)) = engine.next_read() {

@@ -1,9 +1,7 @@
 //! What each exchange and queue on a message's way makes of it: a delay, a duplicate, a refusal or a copy.
 
-use bytes::Bytes;
 use dassie_codec::Properties;
-use dassie_storage::record::{self, Seen};
-use dassie_storage::{Key, Message, Owner, UnixMillis};
+use dassie_storage::{Key, Message, Owner, UnixMillis, record};
 
 use super::{Origin, Outcome, Plan, Step};
 use crate::engine::agenda::{Halt, Wait};
@@ -56,28 +54,29 @@ impl Engine {
         let Some(keys) = self.exchanges[key].deduplication.as_ref().filter(|_| !message.dead_letter) else {
             return Ok(true);
         };
-        let Some((name, seen)) = self.key_record(keys, owner, message, origin)? else { return Ok(true) };
+        let Some((name, until)) = self.key_record(keys, owner, message, origin)? else { return Ok(true) };
         if self.is_seen(&name, plan, outcome) {
             plan.steps.push(Step::Duplicate(None));
             outcome.routed = true;
             return Ok(false);
         }
+        let seen = plan.seen_until(until);
         plan.if_accepted.push((name, seen));
         plan.steps.extend(owner.durable.then_some(Step::Persist));
         Ok(true)
     }
 
-    /// The record that would remember the message's key, if it has one.
+    /// The record that would remember the message's key, if it has one, and until when.
     fn key_record(
         &self,
         keys: &Deduplication,
         owner: Owner,
         message: &Message<'_>,
         origin: Origin<'_>,
-    ) -> Result<Option<(Key, Bytes)>, Refusal> {
+    ) -> Result<Option<(Key, UnixMillis)>, Refusal> {
         let name = tolerate(origin, keys.key(Properties::trusted(message.properties)))?;
         let until = keys.window_millis.map_or(UnixMillis::NEVER, |window| self.now.after(window + 1));
-        Ok(name.map(|name| (Key::seen(owner, &name), record::encode_until(until, &Seen))))
+        Ok(name.map(|name| (Key::seen(owner, &name), until)))
     }
 
     fn is_seen(&mut self, key: &Key, plan: &Plan, outcome: &mut Outcome) -> bool {
@@ -186,7 +185,7 @@ impl Engine {
             return Ok(());
         } else {
             plan.steps.push(if is_client { Step::Enqueue(key) } else { Step::EnqueueOrHold(key) });
-            match new_key {
+            match new_key.map(|(name, until, outlives)| (name, plan.seen_until(until), outlives)) {
                 Some((name, seen, true)) => plan.record(name, seen),
                 // A key that lives as long as its message is written as the message enters.
                 Some((name, seen, false)) => plan.foresee(&name, &seen),
@@ -206,13 +205,13 @@ impl Engine {
         key: QueueKey,
         message: &Message<'_>,
         origin: Origin<'_>,
-    ) -> Result<Option<(Key, Bytes, bool)>, Refusal> {
+    ) -> Result<Option<(Key, UnixMillis, bool)>, Refusal> {
         let queue = &mut self.queues[key];
         let outlives = queue.settings.deduplication.as_ref().is_some_and(|keys| keys.window_millis.is_some());
         queue.has_records |= outlives;
         let owner = if outlives { queue.as_owner() } else { queue.side_mut(&mut self.journal).shelf };
         let Some(keys) = &self.queues[key].settings.deduplication else { return Ok(None) };
-        Ok(self.key_record(keys, owner, message, origin)?.map(|(name, seen)| (name, seen, outlives)))
+        Ok(self.key_record(keys, owner, message, origin)?.map(|(name, until)| (name, until, outlives)))
     }
 
     /// Waits where it matters that consumers first take what they have credit for: before a refusal,

@@ -91,11 +91,20 @@ pub struct Plan {
     if_refused: Vec<Step>,
     /// Copies whose resend only an exchange would know. They are stored only if it remembers the message.
     if_remembered: Vec<Step>,
+    /// The latest record of a deduplication key. Those of one turn are mostly the same, and share it.
+    seen: Bytes,
 }
 
 impl Plan {
     pub fn for_transaction() -> Self {
         Self { trial: Some(Box::default()), ..Self::default() }
+    }
+
+    fn seen_until(&mut self, deadline: UnixMillis) -> Bytes {
+        if record::deadline(&self.seen) != Some(deadline) {
+            self.seen = record::encode_until(deadline, &record::Seen);
+        }
+        self.seen.clone()
     }
 
     fn foresee(&mut self, key: &Key, value: &Bytes) {

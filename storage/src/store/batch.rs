@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use parking_lot::MutexGuard;
+use rocksdb::perf::{PerfStatsLevel, set_perf_stats};
 use rocksdb::{WriteBatch, WriteOptions};
 
 use super::database::{Access, Column, Database};
@@ -131,6 +132,8 @@ impl<'a> Batch<'a> {
     /// Writes without a sync, and returns the write's stamp.
     pub fn write(mut self) -> Result<u64> {
         self.count_holders()?;
+        // By default each thread counts every comparison of keys.
+        set_perf_stats(PerfStatsLevel::Disable);
         let mut options = WriteOptions::default();
         options.disable_wal(self.database.logging == Logging::Off);
         if self.database.access != Access::Scratch {

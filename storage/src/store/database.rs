@@ -94,7 +94,7 @@ impl Database {
             return Err(StoreError::failed("open", path, "the path is not UTF-8"));
         }
         let complaint = Arc::new(OnceLock::new());
-        let mut options = tuning::database_options(path, budget, access).context("configure", path)?;
+        let mut options = tuning::database_options(budget, access).context("configure", path)?;
         if logging == Logging::Off {
             options.set_recycle_log_file_num(0);
         }

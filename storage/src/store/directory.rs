@@ -149,21 +149,6 @@ pub(super) fn free_bytes(path: &Path) -> io::Result<u64> {
     Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
 }
 
-/// Whether files here can be written past the page cache. Some file systems refuse only the write.
-#[cfg(target_os = "linux")]
-pub(super) fn takes_direct_writes(path: &Path) -> bool {
-    #[repr(align(4096))]
-    struct Page([u8; 4096]);
-    tempfile::tempfile_in(path).is_ok_and(|mut file| {
-        rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::DIRECT).is_ok() && file.write_all(&Page([0; 4096]).0).is_ok()
-    })
-}
-
-#[cfg(not(target_os = "linux"))]
-pub(super) fn takes_direct_writes(_: &Path) -> bool {
-    false
-}
-
 /// A directory's entries in order, which for RocksDB's numbered files is by age.
 pub(super) fn list(path: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

@@ -109,7 +109,8 @@ impl Store {
     }
 
     /// Applies the commits; their durable changes all together or not at all. With `sync`, they and
-    /// all earlier ones survive a power cut once this returns. For one thread at a time.
+    /// all earlier ones survive a power cut once this returns. One thread at a time may pass commits,
+    /// and one at a time may sync.
     pub fn write(&self, commits: &[Commit], sync: bool) -> Result<()> {
         match self.failure() {
             Some(failure) => Err(failure),
@@ -121,9 +122,9 @@ impl Store {
         let changes = commits.iter().flat_map(|commit| &commit.changes);
         apply(&self.shared.scratch, changes.clone().filter(|change| !batch::is_durable(change)))?;
         if let Some(stamp) = apply(&self.shared.durable, changes.filter(|change| batch::is_durable(change)))? {
-            self.unsynced.store(stamp, Ordering::Relaxed);
+            self.unsynced.store(stamp, Ordering::Release);
         }
-        if sync && let stamp @ 1.. = self.unsynced.swap(0, Ordering::Relaxed) {
+        if sync && let stamp @ 1.. = self.unsynced.swap(0, Ordering::Acquire) {
             self.shared.durable.sync()?;
             self.shared.witness.record(stamp)?;
         }

@@ -1,7 +1,5 @@
 //! RocksDB's options, and how the memory budget is divided.
 
-use std::path::Path;
-
 use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, DBRecoveryMode, LruCacheOptions, Options,
     WriteBufferManager,
@@ -9,7 +7,6 @@ use rocksdb::{
 use rustix::process::{Resource, getrlimit};
 
 use super::database::{Access, Column};
-use super::directory;
 use super::expiry::Expiry;
 
 const KIB: usize = 1 << 10;
@@ -64,7 +61,7 @@ impl Budget {
     }
 }
 
-pub(super) fn database_options(path: &Path, budget: &Budget, access: Access) -> Result<Options, rocksdb::Error> {
+pub(super) fn database_options(budget: &Budget, access: Access) -> Result<Options, rocksdb::Error> {
     // Reserved space would count as used, and makes no sync faster. A failure is final.
     let mut unwrapped =
         String::from("allow_fallocate=false;max_bgerror_resume_count=0;enforce_single_del_contracts=false");
@@ -83,11 +80,8 @@ pub(super) fn database_options(path: &Path, budget: &Budget, access: Access) -> 
     options.set_max_manifest_file_size(MIB / 4);
     options.set_compaction_readahead_size(64 * KIB);
     options.set_writable_file_max_buffer_size((budget.bytes / 128).clamp(64 * KIB, MIB) as u64);
-    // Filling the page cache with a backlog costs as much CPU as all else that a flush does.
-    let writes = matches!(access, Access::Create | Access::Write | Access::Scratch);
-    options.set_use_direct_io_for_flush_and_compaction(
-        writes && path.parent().is_some_and(directory::takes_direct_writes),
-    );
+    // A flush reaches the disk bit by bit, so that no sync of the log waits behind all of it.
+    options.set_bytes_per_sync(MIB as u64 / 4);
     // Leaves the kernel's read-ahead on, which a drain's reads of blob files need.
     options.set_advise_random_on_open(false);
     options.set_avoid_unnecessary_blocking_io(true);
@@ -118,7 +112,12 @@ fn open_files(access: Access) -> i32 {
 pub(super) fn column_options(budget: &Budget, access: Access, column: Column) -> Result<Options, rocksdb::Error> {
     let memtable_bytes = budget.memtable_bytes(access, column);
     // The blocks of a table that was compacted away leave the cache at once.
-    let mut options = Options::default().get_options_from_string("uncache_aggressiveness=1000")?;
+    let mut unwrapped = String::from("uncache_aggressiveness=1000");
+    if column == Column::Index {
+        // A batch's keys come sorted, so the search for each one's place starts at the one before.
+        unwrapped += ";memtable_insert_with_hint_prefix_extractor=capped:1";
+    }
+    let mut options = Options::default().get_options_from_string(unwrapped)?;
     options.set_write_buffer_size(memtable_bytes);
     options.set_arena_block_size((memtable_bytes / 16).clamp(4 * KIB, 64 * KIB));
     options.set_max_write_buffer_number(2);
@@ -142,8 +141,10 @@ pub(super) fn column_options(budget: &Budget, access: Access, column: Column) ->
             tables.set_bloom_filter(14.0, false);
             tables.set_metadata_block_size(16 * KIB);
             tables.set_partition_filters(true);
-            options.set_memtable_whole_key_filtering(true);
-            options.set_memtable_prefix_bloom_ratio(0.03);
+            // Random keys overlap every table, so few and even merges halve what compactions cost.
+            options.set_level_zero_file_num_compaction_trigger(16);
+            options.set_max_bytes_for_level_base(256 * MIB as u64);
+            options.set_max_bytes_for_level_multiplier(4.0);
             options.set_compaction_filter_factory(Expiry::as_of_now());
             options.set_periodic_compaction_seconds(INDEX_COMPACTION_SECONDS);
         }

@@ -4,10 +4,18 @@
 //! So two publishers can never both miss one key. Entries live in two generations, and the older
 //! is dropped whole.
 
+mod bloom;
+mod filter;
+mod fresh;
+#[cfg(test)]
+mod tests;
+
 use bytes::Bytes;
-use dassie_storage::{CommitNumber, Key, Read};
+use dassie_storage::{Answer, CommitNumber, Key, Read};
 use foldhash::HashMap;
 
+use self::filter::Filter;
+use self::fresh::Fresh;
 use super::agenda::{Task, Wait};
 use super::journal::{Journal, ReadId};
 
@@ -42,6 +50,9 @@ pub struct Lookups {
     /// The old generation may go once this commit is durable and this read is answered.
     old_until: (CommitNumber, Option<ReadId>),
     generation_bytes: usize,
+    /// These two speak only for keys that are in neither generation.
+    filter: Filter,
+    fresh: Fresh,
     unwritten: Vec<Key>,
     asking: Option<(ReadId, Vec<Key>)>,
     /// Ascending.
@@ -51,12 +62,14 @@ pub struct Lookups {
 }
 
 impl Lookups {
-    pub fn new(max_bytes: usize) -> Self {
+    pub fn new(max_bytes: usize, filter_bytes: usize) -> Self {
         Self {
             young: Generation::default(),
             old: Generation::default(),
             old_until: (CommitNumber(0), None),
             generation_bytes: max_bytes / 2,
+            filter: Filter::new(filter_bytes),
+            fresh: Fresh::default(),
             unwritten: Vec::new(),
             asking: None,
             outstanding: Vec::new(),
@@ -66,7 +79,7 @@ impl Lookups {
     }
 
     pub fn bytes(&self) -> usize {
-        self.young.bytes + self.old.bytes
+        self.young.bytes + self.old.bytes + self.filter.bytes() + self.fresh.bytes()
     }
 
     /// How many keys have been asked of the store.
@@ -89,7 +102,12 @@ impl Lookups {
         let entry = match self.young.entries.get(key) {
             Some(entry) => entry.clone(),
             None => {
-                let entry = self.old.entries.remove(key).unwrap_or_else(|| self.ask(key, journal));
+                let entry = match self.old.entries.remove(key) {
+                    Some(entry) => entry,
+                    None if self.filter.lacks(key) => return Ok(None),
+                    None if let Some(value) = self.fresh.get(key) => return Ok(Some(value.clone())),
+                    None => self.ask(key, journal),
+                };
                 self.insert(key.clone(), entry.clone());
                 entry
             }
@@ -102,6 +120,7 @@ impl Lookups {
 
     fn ask(&mut self, key: &Key, journal: &mut Journal) -> Entry {
         self.asked += 1;
+        self.filter.count_use();
         let (id, keys) = self.asking.get_or_insert_with(|| (journal.new_read_id(), Vec::new()));
         let id = *id;
         keys.push(key.clone());
@@ -132,8 +151,16 @@ impl Lookups {
         }
     }
 
-    /// Changes a record; `None` deletes it. Of several changes in one commit only the last is written.
+    /// Changes a record; `None` deletes it. Of several later changes in one commit only the last is written.
     pub fn set(&mut self, key: Key, value: Option<Bytes>, journal: &mut Journal) {
+        let is_new =
+            self.filter.lacks(&key) && [&self.young, &self.old].iter().all(|known| !known.entries.contains_key(&key));
+        if is_new && let Some(value) = value {
+            self.filter.add(&key);
+            self.fresh.insert(key.clone(), value.clone());
+            return journal.put(key, value);
+        }
+        self.fresh.remove(&key);
         journal.join();
         let replaced = self.insert(key.clone(), Entry::Known { value, unwritten: true });
         if !matches!(replaced, Some(Entry::Known { unwritten: true, .. })) {
@@ -147,14 +174,24 @@ impl Lookups {
             if let Some(Entry::Known { value, unwritten }) = self.young.entries.get_mut(&key) {
                 *unwritten = false;
                 match value {
-                    Some(value) => journal.put(key, value.clone()),
+                    Some(value) => {
+                        self.filter.add(&key);
+                        journal.put(key, value.clone());
+                    }
                     None => journal.delete(key),
                 }
             }
         }
     }
 
-    pub fn send_questions(&mut self, journal: &mut Journal) {
+    pub fn end_turn(&mut self, journal: &mut Journal) {
+        self.send_questions(journal);
+        self.age(journal);
+        self.fresh.forget_durable(journal);
+        self.filter.advance(journal);
+    }
+
+    fn send_questions(&mut self, journal: &mut Journal) {
         if let Some((id, keys)) = self.asking.take() {
             self.outstanding.push(id);
             // A key that is not here has no change on its way, so the read waits for no commit.
@@ -162,7 +199,15 @@ impl Lookups {
         }
     }
 
-    pub fn answer(&mut self, id: ReadId, keys: Vec<Key>, values: Vec<Option<Bytes>>) {
+    pub fn answer(&mut self, id: ReadId, answer: Answer, journal: &Journal) {
+        match answer {
+            Answer::Values { keys, values } => self.fill(id, keys, values),
+            Answer::Range { entries, next } => self.filter.answer(&entries, next, journal),
+            Answer::Runs { .. } => {}
+        }
+    }
+
+    fn fill(&mut self, id: ReadId, keys: Vec<Key>, values: Vec<Option<Bytes>>) {
         self.outstanding.retain(|outstanding| *outstanding != id);
         let mut values = values.into_iter();
         for key in keys {
@@ -184,7 +229,7 @@ impl Lookups {
     }
 
     /// Drops the old generation if the young one is full and nothing relies on the old any more.
-    pub fn age(&mut self, journal: &mut Journal) {
+    fn age(&mut self, journal: &mut Journal) {
         if self.young.bytes < self.generation_bytes {
             return;
         }
