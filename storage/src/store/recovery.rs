@@ -3,8 +3,9 @@
 //! Opening for writing replays the log up to its first fault and then deletes it, along with every
 //! file that the manifest does not name. So a start first opens the database for reading only.
 
-use std::fs;
-use std::path::Path;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
 use rocksdb::{ReadOptions, properties};
 
@@ -25,8 +26,35 @@ pub(super) fn verify(directory: &Directory, budget: &Budget) -> Result<()> {
     if let Some(fault) = file_faults(&database)?.into_iter().next() {
         return Err(fault);
     }
-    verify_history(&database, Witness::read(&directory.witness())?)?;
-    Column::ALL.into_iter().try_for_each(|column| read_sample(&database, column))
+    let synced = Witness::read(&directory.witness())?;
+    let surplus = match verify_history(&database, synced) {
+        Ok(()) => Vec::new(),
+        Err(damage) => logs_after_a_tear(&database.path, budget, synced).ok_or(damage)?,
+    };
+    Column::ALL.into_iter().try_for_each(|column| read_sample(&database, column))?;
+    surplus.iter().try_for_each(|log| {
+        fs::remove_file(log).and_then(|()| File::open(&database.path)?.sync_all()).context("remove", log)
+    })
+}
+
+/// A power cut can take the unsynced end of one log and spare the start of the next, and RocksDB
+/// would replay across the gap. Finds the logs, newest first, without which all that was synced is whole.
+fn logs_after_a_tear(path: &Path, budget: &Budget, synced: u64) -> Option<Vec<PathBuf>> {
+    let links = tempfile::tempdir().ok()?;
+    for file in directory::list(&std::path::absolute(path).ok()?).ok()? {
+        symlink(&file, links.path().join(file.file_name()?)).ok()?;
+    }
+    let mut logs = directory::list_with_extension(path, "log").ok()?;
+    logs.sort_by_key(|log| directory::number_of(log));
+    let mut surplus = Vec::new();
+    while let Some(log) = logs.pop() {
+        fs::remove_file(links.path().join(log.file_name()?)).ok()?;
+        surplus.push(log);
+        if verify_history(&inspect(links.path(), budget, Access::Inspect).ok()?, synced).is_ok() {
+            return Some(surplus);
+        }
+    }
+    None
 }
 
 /// Opens a database without changing it.
