@@ -36,8 +36,14 @@ pub struct DiskFigures {
     /// Count `i` is of the group commits that took up to bound `i`, and more than the one before.
     pub sync_counts: [u64; Self::SYNC_BOUNDS.len() + 1],
     pub sync_time: Duration,
-    /// Since when the write in progress has been.
-    pub writing_since: Option<Instant>,
+    /// Since when each [`Role`] has been at its present work.
+    busy_since: [Option<Instant>; 2],
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Writer,
+    Syncer,
 }
 
 impl DiskFigures {
@@ -45,12 +51,21 @@ impl DiskFigures {
     pub const SYNC_BOUNDS: [f64; 12] =
         [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 10.0];
 
-    fn start_write(&mut self) {
-        self.writing_since.get_or_insert_with(Instant::now);
+    /// How long the oldest write in progress has taken.
+    pub fn writing_for(&self) -> Duration {
+        self.busy_since.iter().flatten().map(Instant::elapsed).max().unwrap_or_default()
     }
 
-    fn finish_write(&mut self) {
-        let took = self.writing_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+    fn start(&mut self, role: Role) {
+        self.busy_since[role as usize] = Some(Instant::now());
+    }
+
+    fn stop(&mut self, role: Role) -> Duration {
+        self.busy_since[role as usize].take().map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    fn finish_commit(&mut self, role: Role) {
+        let took = self.stop(role);
         self.sync_counts[Self::SYNC_BOUNDS.partition_point(|bound| *bound < took.as_secs_f64())] += 1;
         self.sync_time += took;
     }
@@ -76,8 +91,8 @@ impl Status {
 
     pub fn health(&self) -> Result<(), String> {
         let figures = self.figures();
-        match figures.writing_since.map(|since| since.elapsed()) {
-            Some(time) if time >= STALL => Err(format!("a write to the disk has stalled for {} s", time.as_secs())),
+        match figures.writing_for() {
+            time if time >= STALL => Err(format!("a write to the disk has stalled for {} s", time.as_secs())),
             _ if figures.low => Err("free disk space is below the limit".to_owned()),
             _ => Ok(()),
         }
@@ -162,15 +177,16 @@ impl Worker {
         while let Ok(first) = commits.recv() {
             let mut last = first.number;
             group.extend(std::iter::once(first).chain(commits.try_iter()).inspect(|commit| last = commit.number));
-            self.status.figures().start_write();
+            self.status.figures().start(Role::Writer);
             let is_heavy = group.iter().map(|commit| commit.changes.len()).sum::<usize>() >= HEAVY_CHANGES;
             let hands_over = is_heavy || self.unsynced_groups.load(Ordering::Acquire) > 0;
             match if hands_over { self.store.write_ahead(&group) } else { Ok(false) } {
                 Ok(true) => {
+                    self.status.figures().stop(Role::Writer);
                     self.unsynced_groups.fetch_add(1, Ordering::Relaxed);
                     let _ = to_sync.send(last);
                 }
-                Ok(false) if self.commit(&group, last).is_continue() => {}
+                Ok(false) if self.commit(Role::Writer, &group, last).is_continue() => {}
                 Ok(false) => return,
                 Err(error) => return self.tell(Input::Failed(Box::new(error))),
             }
@@ -181,8 +197,8 @@ impl Worker {
     fn sync(&self, written: &Receiver<CommitNumber>) {
         while let Ok(first) = written.recv() {
             let (groups, last) = written.try_iter().fold((1, first), |(groups, _), last| (groups + 1, last));
-            self.status.figures().start_write();
-            if self.commit(&[], last).is_break() {
+            self.status.figures().start(Role::Syncer);
+            if self.commit(Role::Syncer, &[], last).is_break() {
                 return;
             }
             self.unsynced_groups.fetch_sub(groups, Ordering::Release);
@@ -190,14 +206,14 @@ impl Worker {
     }
 
     /// Makes `group` and all before it durable, and reports that.
-    fn commit(&self, group: &[Commit], last: CommitNumber) -> ControlFlow<()> {
+    fn commit(&self, role: Role, group: &[Commit], last: CommitNumber) -> ControlFlow<()> {
         match self.store.commit(group) {
             Ok(Written::Durable) => {
                 self.tell(Input::Committed(last));
-                self.status.figures().finish_write();
+                self.status.figures().finish_commit(role);
                 return ControlFlow::Continue(());
             }
-            Ok(Written::Deposed) => self.status.figures().writing_since = None,
+            Ok(Written::Deposed) => _ = self.status.figures().stop(role),
             Err(error) => self.tell(Input::Failed(Box::new(error))),
         }
         ControlFlow::Break(())

@@ -82,14 +82,16 @@ pub async fn measure(load: Load, url: &AmqpUrl, trust: &Trust) -> Fallible<Repor
     let mut control = Connection::open(url, trust, PURPOSE).await?;
     let broker = ["product", "version"].map(|key| control.server_property(key).unwrap_or_default()).join(" ");
     topology.declare(&mut control, &load.queue_type).await?;
+    let interrupts = || signal(SignalKind::interrupt());
+    let (first, second) = (interrupts()?, second_of(interrupts()?));
     let work = async {
-        let report = drive(load, &topology, url, trust, broker).await;
+        let report = drive(load, &topology, url, trust, broker, first).await;
         let deleted = topology.delete(control).await;
         report.and_then(|report| Ok(deleted.map(|()| report)?))
     };
     tokio::select! {
         report = work => report,
-        () = second_of(signal(SignalKind::interrupt())?) => Err("interrupted".into()),
+        () = second => Err("interrupted".into()),
     }
 }
 
@@ -99,7 +101,14 @@ async fn second_of(mut interrupts: Signal) {
     interrupts.recv().await;
 }
 
-async fn drive(load: Load, topology: &Topology, url: &AmqpUrl, trust: &Trust, broker: String) -> Fallible<Report> {
+async fn drive(
+    load: Load,
+    topology: &Topology,
+    url: &AmqpUrl,
+    trust: &Trust,
+    broker: String,
+    interrupt: Signal,
+) -> Fallible<Report> {
     let (mut consuming, mut publishing) = (Vec::new(), Vec::new());
     for queue in &topology.queues {
         let mut connection = Connection::open(url, trust, PURPOSE).await?;
@@ -121,7 +130,7 @@ async fn drive(load: Load, topology: &Topology, url: &AmqpUrl, trust: &Trust, br
         let queue = topology.queues[number % topology.queues.len()].clone();
         publishers.spawn(publisher::publish(connection, run.clone(), number, topology.exchange.clone(), queue));
     }
-    let each_second = supervise(&run, publishers, &mut consumers).await?;
+    let each_second = supervise(&run, publishers, &mut consumers, interrupt).await?;
 
     run.is_over.send_replace(true);
     let mut latencies = Latencies::new();
@@ -142,9 +151,9 @@ async fn supervise(
     run: &Run,
     mut publishers: JoinSet<TaskResult<()>>,
     consumers: &mut JoinSet<TaskResult<Latencies>>,
+    mut interrupt: Signal,
 ) -> Fallible<Vec<u64>> {
     let bar = output::progress("[{wide_bar}] {msg:50}", run.load.duration.as_millis() as u64);
-    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut looks = interval(LOOK_EVERY);
     let mut seconds = tokio::time::interval_at(run.began + Duration::from_secs(1), Duration::from_secs(1));
     let (mut each_second, mut counted, mut still_since) = (Vec::new(), 0, run.began);

@@ -15,6 +15,8 @@ use crate::engine::journal::Journal;
 const ROOMY_BITS_PER_KEY: usize = 24;
 /// For a filter that cannot grow. Denser still, it would spare too few reads.
 const FEWEST_BITS_PER_KEY: usize = 5;
+/// A scan also passes deleted keys, so a smaller filter would be built again too often.
+const FIRST_BYTES: usize = 1 << 20;
 const GROWTH: usize = 4;
 /// How many entries a scan may read for each key that is asked for or written.
 const ENTRIES_PER_USE: usize = 32;
@@ -47,7 +49,8 @@ fn covers(key: &Key) -> bool {
 
 impl Filter {
     pub fn new(max_bytes: usize) -> Self {
-        Self { complete: None, scan: None, blocks: 1, max_blocks: max_bytes / BLOCK_BYTES, uses_until_scan: 1 }
+        let blocks = (FIRST_BYTES.min(max_bytes / GROWTH) / BLOCK_BYTES).max(1);
+        Self { complete: None, scan: None, blocks, max_blocks: max_bytes / BLOCK_BYTES, uses_until_scan: 1 }
     }
 
     pub fn bytes(&self) -> usize {

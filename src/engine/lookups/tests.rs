@@ -92,7 +92,7 @@ fn a_lookup_gives_the_latest_value_whatever_the_filter_is_doing() {
     for seed in 0..40 {
         let mut dice = fastrand::Rng::with_seed(seed);
         let mut truth = holding(dice.u32(..300));
-        let mut rig = Rig::new(dice.choice([0, 64, 512, 1 << 20]).unwrap(), truth.clone());
+        let mut rig = Rig::new(dice.choice([0, 64, 512, 4096]).unwrap(), truth.clone());
         let mut recent = key(0);
         for step in 0..3000_u32 {
             let key = if dice.bool() { key(dice.u32(..=step / 2)) } else { recent.clone() };
@@ -123,7 +123,7 @@ fn a_lookup_gives_the_latest_value_whatever_the_filter_is_doing() {
 
 #[test]
 fn new_keys_cost_no_read_once_the_index_has_been_scanned() {
-    let mut rig = Rig::new(1 << 20, holding(3000));
+    let mut rig = Rig::new(32 << 10, holding(3000));
     assert!(rig.deduplicate(3000..3500) > 0);
     assert!(rig.deduplicate(3500..9000) < 10);
 }

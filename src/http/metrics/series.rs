@@ -133,7 +133,7 @@ fn resources(out: &mut Exposition, node: &Handle, message_bytes: usize, process:
 
     let (help, sum) = ("Time to write and sync one group of commits.", disk.sync_time.as_secs_f64());
     out.histogram("dassie_sync_duration_seconds", help, &DiskFigures::SYNC_BOUNDS, &disk.sync_counts, sum);
-    let pending = sample(&[], disk.writing_since.map_or(0.0, |since| since.elapsed().as_secs_f64()));
+    let pending = sample(&[], disk.writing_for().as_secs_f64());
     out.add(GAUGE, "dassie_sync_pending_seconds", "How long the write in progress has taken so far.", [pending]);
 }
 
