@@ -21,12 +21,16 @@ class Feature:
     baseline: str = ""
     #: A load that is filled and drained first, on the same broker.
     history: str = ""
+    seconds: float = 4
 
 
 FEATURES = {
     "topic": Feature("bindings={size}", 0.7, 10_000),
     "topic-growth": Feature("bindings={size}", 1 / 2, 100_000, baseline="bindings=100"),
-    "dedup": Feature(DEDUPLICATING, 1 / 3, 10_000_000, history=DEDUPLICATING + " count={size}"),
+    # The keys are compacted about every 6 seconds, so a short run would see all of that or none.
+    "dedup": Feature(
+        DEDUPLICATING, 1 / 3, 10_000_000, history=DEDUPLICATING + " count={size}", seconds=20
+    ),
     "producer": Feature("producer=1", 1 / 3),
     "groups": Feature("groups={size}", 1 / 3, 10_000),
 }
@@ -34,7 +38,7 @@ FEATURES = {
 
 def rates(options: argparse.Namespace, feature: Feature) -> tuple[float, float]:
     """Messages a second with the feature and without, each on a fresh broker."""
-    size, timed = int(feature.size * options.scale), f"seconds={options.seconds}"
+    size, timed = int(feature.size * options.scale), f"seconds={options.seconds or feature.seconds}"
     with fresh_broker(options) as broker:
         without = measure(broker, f"{feature.baseline} {timed}")
     with fresh_broker(options) as broker:
@@ -49,7 +53,7 @@ def main() -> int:
     parser = parser_for(__doc__)
     parser.add_argument("features", nargs="*", default=list(FEATURES), help=", ".join(FEATURES))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=4)
+    parser.add_argument("--seconds", type=float, help="for each run, in place of the feature's own")
     options = parser.parse_intermixed_args()
     if unknown := set(options.features) - set(FEATURES):
         parser.error(f"no such feature: {', '.join(sorted(unknown))}")
