@@ -171,6 +171,17 @@ def test_a_leader_hands_over_before_it_stops(cluster):
     follower.channel().queue(durable=True)
 
 
+def test_nodes_restart_in_turn_as_for_an_upgrade_and_lose_nothing(cluster):
+    queue = cluster.leader().channel().queue(durable=True)
+    for turn, node in enumerate([*cluster.followers(), cluster.leader()]):
+        assert node.terminate() == 0
+        survivor = cluster.others(node)[0]
+        survivor.wait_healthy()
+        store(survivor.connect(), queue, [str(turn)])
+        cluster.start()
+    assert texts_in(node.connect(), queue) == numbers(3)
+
+
 def test_a_leader_that_returns_has_forgotten_what_it_spilled(cluster):
     leader, followers = cluster.leader(), cluster.followers()
     channel = leader.channel(confirm=True)

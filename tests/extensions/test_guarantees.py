@@ -1,10 +1,18 @@
 """The rules that hold for every capability, and the differences from RabbitMQ."""
 
 import threading
+import time
 from contextlib import suppress
 
 import pytest
-from extensions.client import DEDUPLICATED, GROUPED, numbers, sequenced
+from extensions.client import (
+    DEDUPLICATED,
+    GROUPED,
+    assert_punctual,
+    milliseconds_since,
+    numbers,
+    sequenced,
+)
 
 from support import wire
 from support.harness import bodies
@@ -81,6 +89,22 @@ def test_the_delivery_mode_is_ignored(client, arguments, headers):
     client.crash_now()
     client.holds(queue, "a")
     client.holds(plain, "")
+
+
+def test_an_expiry_and_a_consumer_timeout_come_on_time(client):
+    queue, dead = client.dead_lettering_queue({"x-message-ttl": 150})
+
+    def measure():
+        consumer, start = client.consumer(dead, 1, {"x-consumer-timeout": 200}), time.monotonic()
+        client.put(queue, "a")
+        consumer.delivery()
+        expired = milliseconds_since(start)
+        consumer.expect("basic.cancel")
+        timed_out = milliseconds_since(start)
+        client.holds(dead, "a")
+        return [expired, timed_out]
+
+    assert_punctual(measure, [150, 350])
 
 
 def test_a_per_message_ttl_acts_at_the_head(client):

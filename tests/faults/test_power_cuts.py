@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from extensions import client as extensions
 
 from support.harness import bodies
 from support.power import cut_power
@@ -158,3 +159,33 @@ def test_a_cut_during_transactions_moves_each_message_once(volume, dassie):
     conn = after_a_cut(dassie, volume).conn
     moved, left = texts_in(conn, "out"), texts_in(conn, "in")
     assert len(moved) >= 100 and len(moved) % 10 == 0 and moved + left == sent
+
+
+def test_what_each_capability_remembers_survives_a_cut(volume, dassie):
+    client, keys = extensions.Client(dassie), numbers(600)
+    unique, plain, checks = client.queue(extensions.WINDOWED), client.queue(), client.queue()
+    grouped = client.queue(extensions.GROUPED | extensions.SLOW_RETRY)
+    stream, later = client.queue({"x-queue-type": "stream"}), client.delayed_fanout(plain)
+    tracked = {"x-stream-offset": "first", "x-stream-automatic-offset-tracking": True}
+    client.put_all(stream, "01")
+    reader = client.consumer(stream, 10, tracked, consumer_tag="reader")
+    reader.ack(reader.deliveries(2)[0].tag)
+    reader.close()
+    client.put_all(grouped, ["a1", "a2", "b1"], extensions.in_group)
+    client.give_back(grouped)
+    client.put(plain, "sequenced", extensions.sequenced(1))
+    client.put(plain, "prepared", extensions.prepared("id", checks))
+    client.put("", "delayed", {"x-delay": extensions.HOUR}, exchange=later)
+    client.put_all(unique, keys, extensions.keyed)
+
+    cut_power(dassie, volume)
+    client = extensions.Client(dassie.start())
+    client.put_all(unique, keys, extensions.keyed)
+    assert client.collect(unique) == keys
+    client.put(plain, "resent", extensions.sequenced(1))
+    assert client.decide("commit", "id") == "ack"
+    client.holds(plain, ["sequenced", "prepared"])
+    client.holds(grouped, ["b1"])
+    client.shows(grouped, messages_delayed=1)
+    assert dassie.http("GET", f"/api/exchanges/%2F/{later}").json()["messages_delayed"] == 1
+    assert bodies(client.consumer(stream, 10, tracked, consumer_tag="reader").exactly(1)) == ["1"]

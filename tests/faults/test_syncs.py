@@ -151,6 +151,20 @@ def test_the_failed_sync_of_a_heavy_commit_confirms_nothing_behind_it(dassie, sy
             ch.take()
 
 
+def test_a_duplicate_is_not_confirmed_while_its_original_stalls_and_fails(dassie, syncs):
+    dassie.channel().queue({"x-message-deduplication": True}, name="keyed", durable=True)
+    first, second = Publisher(dassie.connect()), Publisher(dassie.connect())
+    key = {"x-deduplication-header": "k"}
+    with syncs.frozen():
+        first.send("keyed", ["original"], headers=key)
+        syncs.wait_until_one_is_held()
+        second.send("keyed", ["resent"], headers=key)
+        time.sleep(QUIET)  # a wrong confirm would come now
+        syncs.fail_one()
+    assert dassie.wait() > 0
+    assert first.wait_for_the_end().acked == second.wait_for_the_end().acked == []
+
+
 def test_a_failed_sync_confirms_nothing_more_and_ends_the_process(dassie, syncs):
     first, later = Publisher(dassie.connect()), Publisher(dassie.connect())
     with syncs.frozen():

@@ -71,6 +71,9 @@ def test_a_hundred_thousand_rounds_on_one_connection_leak_no_memory(dassie, step
     warm = dassie.anonymous_rss()
     repeat(ch, step, range(10_000, 110_000), batch=100)
     assert dassie.anonymous_rss() - warm < 2 * MIB
+    totals = dassie.http("GET", "/api/overview").json()["object_totals"]
+    assert (totals["queues"], totals["consumers"], totals["channels"]) == (1, 0, 1)
+    assert len(dassie.http("GET", "/api/bindings").json()) == 1
 
 
 @pytest.mark.parametrize("rounds", [2000, pytest.param(50_000, marks=LONG)])
