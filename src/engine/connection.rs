@@ -31,7 +31,7 @@ pub struct Connection {
     pub rights: Arc<Rights>,
     pub opened_at: UnixMillis,
     state: State,
-    socket_gone: bool,
+    pub socket_gone: bool,
     pub channels: BTreeMap<u16, ChannelKey>,
     pub open_channels: u16,
     pub exclusive_queues: BTreeSet<QueueKey>,

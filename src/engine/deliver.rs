@@ -277,6 +277,10 @@ impl Engine {
     /// False if the queue has nothing to give.
     pub(super) fn get(&mut self, channel: ChannelKey, key: QueueKey, no_ack: bool) -> Result<bool, Halt> {
         self.refuse_on_stream(key, "basic.get")?;
+        // A get that waited for a read may outlive its client, and must not take a message along.
+        if self.connections[self.channels[channel].connection].socket_gone {
+            return Ok(false);
+        }
         let queue = &mut self.queues[key];
         queue.last_used = self.now;
         if queue.settings.kind == Kind::Quorum && queue.settings.single_active_consumer {

@@ -214,8 +214,8 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn random(dice: &mut Rng) -> Self {
-        // Without a filter, every key that is not in memory is read.
-        let filter_bytes = pick(dice, &[0, 0, 64, 4096]);
+        // Without a filter, every key that is not in memory is read. Dice of its own keep the rare seeds rare.
+        let filter_bytes = pick(&mut Rng::with_seed(dice.get_seed()), &[0, 0, 64, 4096]);
         let mut bytes = |least: usize| least << pick(dice, &[0, 3, 6, 10]);
         Self {
             limits: Limits {
